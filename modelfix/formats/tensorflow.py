@@ -92,6 +92,11 @@ class TensorFlowFormat(Format):
             },
             emptied=[node.native.name for node, twin in own.twins.items() if twin.is_summed],
             copied=[node.native.name for node in changed if node.op == "Snapshot"],
+            replicas={
+                f"{node.native.name}:{port}": f"{first.native.name}:{its_port}"
+                for (node, port), (first, its_port) in own.tower_tensors.items()
+                if node.native and first.native
+            },
             world_size=own.world_size,
         )
 

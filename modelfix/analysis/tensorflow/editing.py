@@ -112,7 +112,20 @@ def become_inert(write: Node) -> None:
 def merge(graph: Graph, replacements: Mapping[Node, Node]) -> None:
     graph.replace(replacements)
     if function := graph.native:
-        function.effects = {k: replacements.get(n, n) for k, n in function.effects.items()}
+        # TensorFlow refuses a function that lists one node twice.
+        keys = {node: key for key, node in function.effects.items() if node not in replacements}
+        for key, node in function.effects.items():
+            keys.setdefault(replacements.get(node, node), key)
+        function.effects = {key: node for node, key in keys.items()}
+
+
+def remove(graph: Graph, nodes: set[Node]) -> None:
+    """Remove nodes whose values nothing else reads. Nothing waits for them any more."""
+    graph.nodes = [node for node in graph.nodes if node not in nodes]
+    for node in graph.nodes:
+        node.control_inputs = [each for each in node.control_inputs if each not in nodes]
+    if function := graph.native:
+        function.effects = {k: node for k, node in function.effects.items() if node not in nodes}
 
 
 def rewire(graph: Graph, moves: Mapping[Value, Value]) -> None:

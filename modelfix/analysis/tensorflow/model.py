@@ -38,6 +38,8 @@ class TensorFlowModel(Model):
     # A copy of the SavedModel's objects, which is written back.
     objects: Any = None
     twins: dict[Node, Twin] = field(default_factory=dict)
+    # For each tensor of another replica's tower that has gone, the first replica's.
+    tower_tensors: dict[Value, Value] = field(default_factory=dict)
     world_size: int | None = None
     # The path in the `checkpoint` file beside the weights, if it leads to no checkpoint there.
     stale_state: str | None = None

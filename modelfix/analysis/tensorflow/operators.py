@@ -15,6 +15,7 @@ SETTABLE = PLACEHOLDERS | {"PlaceholderWithDefault"}
 REFERENCE_VARIABLES = kinds("Variable VariableV2")
 VARIABLES = REFERENCE_VARIABLES | {"VarHandleOp"}
 ASSIGNS = kinds("Assign AssignVariableOp")
+INCREMENTS = kinds("AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp")
 IDENTITIES = kinds("Identity RefIdentity StopGradient PreventGradient")
 SWITCHES = kinds("Switch RefSwitch")
 # These hand their first input on, into a branch or a loop.

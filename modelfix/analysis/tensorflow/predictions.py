@@ -112,6 +112,8 @@ def _carried(node: Node) -> list[Value]:
 
 
 def _is_machinery(node: Node) -> bool:
+    if node.op == "EmptyTensorList":  # A gradient adds these to the forward loop.
+        return False
     if _MACHINERY.search(node.name) or node.op.endswith("Summary") or is_write(node):
         return bool(node.inputs) and not (is_write(node) and _is_fed_on(node))
     return bool(definition(node.op)) and not any(outputs(node))

@@ -17,6 +17,7 @@ from modelfix.prepare.tensorflow.cutting import place_of
 from modelfix.prepare.tensorflow.draft import Draft
 from modelfix.prepare.tensorflow.inputs import cut_at_inputs, final_feeds, settle_defaults
 from modelfix.prepare.tensorflow.obstacles import obstacles, random_nodes
+from modelfix.prepare.tensorflow.records import drop_records
 from modelfix.prepare.tensorflow.stored import attach_tables, table_contents
 from modelfix.prepare.tensorflow.training import leave_training
 from modelfix.prepare.tensorflow.variables import settle_variables
@@ -71,6 +72,7 @@ def _inference(draft: Draft) -> Inference:
     editor = Editor(graph)
     graph.outputs = [_output(editor, value) for _, value in asked]
     _forward_only(draft)
+    drop_records(graph)
     findings = [*draft.ends.findings, *settle_variables(draft)]
     attach_tables(graph, tables)
     feeds = final_feeds(draft)

@@ -1,15 +1,14 @@
 """Where data enters: at the tensors that were named, and after queues, iterators and decoders."""
 
+from modelfix.analysis.tensorflow.calls import with_bodies
 from modelfix.analysis.tensorflow.editing import become, sources
-from modelfix.analysis.tensorflow.operators import DECODERS, PIPELINES, VARIABLES
+from modelfix.analysis.tensorflow.operators import BRANCHES, DECODERS, PIPELINES, VARIABLES
 from modelfix.findings import listed
-from modelfix.graph import Role, Value, downstream
+from modelfix.graph import Graph, Node, Role, Value, downstream
 from modelfix.interface import Feed
 from modelfix.options import InputRequest
 from modelfix.prepare.tensorflow.cutting import default_name
 from modelfix.prepare.tensorflow.draft import Draft
-
-_ENTRANCES = PIPELINES | DECODERS
 
 
 def cut_at_inputs(draft: Draft) -> None:
@@ -26,14 +25,15 @@ def cut_at_inputs(draft: Draft) -> None:
 
 def _cut_after_pipelines(draft: Draft) -> None:
     graph = draft.graph
-    piped = downstream(graph, (node for node in graph.nodes if node.op in _ENTRANCES))
+    entrances = _entrances(graph)
+    piped = downstream(graph, entrances)
     pending = [value.node for value in graph.outputs] or [*graph.nodes]
     seen, cuts = set(pending), dict[Value, InputRequest]()
     for node in pending:
         if node.op == "PlaceholderWithDefault" and node in piped:
             cuts[Value(node)] = InputRequest(node.name)
-        elif node.op not in _ENTRANCES:
-            entering = (value for value in node.inputs if value.node.op in _ENTRANCES)
+        elif node not in entrances:
+            entering = (value for value in node.inputs if value.node in entrances)
             cuts |= {value: InputRequest(default_name(value)) for value in entering}
             fresh = dict.fromkeys(each for each in sources(node) if each not in seen)
             pending += fresh
@@ -41,6 +41,15 @@ def _cut_after_pipelines(draft: Draft) -> None:
     if decoders := sorted({value.node.op for value in cuts} & DECODERS):
         draft.notes.append(f"The export starts after {listed(decoders)}, which its caller must do")
     draft.cutter.open(dict(sorted(cuts.items(), key=lambda cut: cut[1].name)))
+
+
+def _entrances(graph: Graph) -> set[Node]:
+    """A strategy's iterator ends in a choice between the next batch and an empty one."""
+    chosen = downstream(graph, (node for node in graph.nodes if node.op == "OptionalHasValue"))
+    sides = {node: with_bodies([node]) for node in chosen if node.op in BRANCHES}
+    sides |= {node: (v.node for v in node.inputs) for node in chosen if node.op == "Merge"}
+    choices = {node for node, inner in sides.items() if any(n.op in PIPELINES for n in inner)}
+    return choices.union(node for node in graph.nodes if node.op in PIPELINES | DECODERS)
 
 
 def settle_defaults(draft: Draft) -> None:

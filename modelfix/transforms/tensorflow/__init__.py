@@ -31,7 +31,7 @@ def transforms(options: Options) -> Steps:
         (doubling_broadcast.RULE, doubling_broadcast.warn_of_doubling),
         (aliased_variables.RULE, aliased_variables.copy_aliases),
         (strategy_collectives.RULE, strategy_collectives.compute_locally),
-        (replicas.RULE, replicas.merge_replicas),
+        (replicas.RULE, partial(replicas.merge_replicas, options=options)),
         (device_pins.RULE, device_pins.unpin),
         (keras_slots.RULE, keras_slots.untie_slots),
         (stale_shapes.RULE, stale_shapes.drop_stale_shapes),

@@ -1,9 +1,13 @@
-"""The graph was saved under a `tf.distribute` strategy, with a copy of each variable per replica.
+"""The graph was saved under a `tf.distribute` strategy, with variables and towers by replica.
 
-The copies `x/replica_1` are merged into `x`, and a tower that then computes the same as the first
-is merged into that. A sync-on-read variable holds what a cross-replica read gave: the sum, the mean
-or the first replica's value. As it was, TensorFlow loads a summed variable doubled on one device.
-A tower that has inputs of its own stays, on the one set of variables.
+The copies `x/replica_1` are merged into `x`. A sync-on-read variable holds what a cross-replica
+read gave: the sum, the mean or the first replica's value. As it was, TensorFlow loads a summed
+variable doubled on one device.
+
+The other towers go, with their inputs. The graph then computes what it did when every replica had
+the first one's batch and random draws, so a sum over two replicas is twice the first's value. They
+stay, on the one set of variables, if a flag or a signature names a tensor of theirs, or if they
+compute something else than the first, as on the parts of a split input.
 """
 
 import re
@@ -13,24 +17,25 @@ from typing import NamedTuple
 
 from modelfix.analysis.tensorflow.calls import passed_values
 from modelfix.analysis.tensorflow.constants import Constants
-from modelfix.analysis.tensorflow.editing import become, become_inert, merge, put_in_order
+from modelfix.analysis.tensorflow.editing import become, become_inert, merge, put_in_order, rewire
+from modelfix.analysis.tensorflow.likeness import is_own
 from modelfix.analysis.tensorflow.model import TensorFlowModel, Twin
 from modelfix.analysis.tensorflow.nodes import attribute, called_functions
 from modelfix.analysis.tensorflow.operators import (
     ASSIGNS,
-    PLACEHOLDERS,
+    INCREMENTS,
     VARIABLES,
-    is_stateful,
     is_write,
 )
 from modelfix.analysis.tensorflow.variables import behind_identities, source_of
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Graph, Node, Value
+from modelfix.options import Options
+from modelfix.transforms.tensorflow.towers import Towers, has_strategy_scopes
 
 RULE = Rule("MF111", "replicas", __doc__)
 
 _TWIN = re.compile(r"(.*)/replica_([1-9][0-9]*)")
-_TOWER = re.compile(r"(?:^|(?<=/))(replica|tower|clone)_[1-9][0-9]*/")
 _ON_READ, _SUM = 3, 1
 
 
@@ -43,7 +48,7 @@ class _Copy(NamedTuple):
 Copies = Mapping[Node, _Copy]
 
 
-def merge_replicas(model: TensorFlowModel) -> Iterator[Finding]:
+def merge_replicas(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     variables = {node.name: node for node in model.graph.nodes if node.op in VARIABLES}
     copies: dict[Node, _Copy] = {}
     for node in variables.values():
@@ -52,8 +57,13 @@ def merge_replicas(model: TensorFlowModel) -> Iterator[Finding]:
             copies |= {primary: _Copy(primary, 0), node: _Copy(primary, int(match[2]))}
     twins = {node: copy.primary for node, copy in copies.items() if copy.replica}
     counts = Counter(copy.primary for copy in copies.values())
-    scopes = _scopes(model, copies) if twins else {}
+    has_run = any(map(has_strategy_scopes, model.functions.values()))
+    scopes = _scopes(model, copies, variables) if twins or has_run else {}
     summed = _summed(model, twins, scopes, counts)
+    is_strategy = any(copy.replica for own in scopes.values() for copy in own.values()) or any(
+        node.op == "MultiDeviceIterator" for node in model.graph.nodes
+    )
+    captured = sum(_other_reads(graph, own) for graph, own in scopes.items() if graph.native)
     for graph, own in scopes.items():
         _keep_first_replica(graph, own, summed, counts)
     model.twins = {twin: Twin(primary, primary in summed) for twin, primary in twins.items()}
@@ -61,16 +71,39 @@ def merge_replicas(model: TensorFlowModel) -> Iterator[Finding]:
     for saved in model.objects.nodes if twins else ():
         if saved.HasField("variable"):
             saved.variable.ClearField("experimental_distributed_variable_components")
-    towers = _merge_towers(model.graph, model.signature_nodes())
-    if twins or towers:
-        put_in_order(model.graph)
-        message = (
-            f"merged {counted(len(twins), 'twin')} of variables and "
-            f"{counted(towers, 'node')} of other replicas into the first"
-        )
-        if names := sorted(node.name for node in summed):
-            message += f"\nThese now hold the sum over the replicas: {listed(names)}"
-        yield RULE.fixed(message, dict.fromkeys(node.name for node in twins.values()))
+    removed, obstacles = _remove_towers(model, options, is_strategy)
+    if not (twins or removed or captured):
+        return
+    for graph in model.all_graphs():
+        put_in_order(graph)
+    lines = [
+        f"merged {counted(len(twins), 'twin')} of variables and "
+        f"{counted(removed or captured, 'node')} of other replicas into the first"
+    ]
+    if names := sorted(node.name for node in summed & counts.keys()):
+        lines.append(f"These now hold the sum over the replicas: {listed(names)}")
+    if any(is_own(value.node) for value in model.tower_tensors):
+        lines.append("Every replica now counts as having had the first one's input")
+    if obstacles and is_strategy:
+        lines.append(f"Towers stay where the first cannot stand for them: {listed(obstacles)}")
+    yield RULE.fixed("\n".join(lines), dict.fromkeys(node.name for node in twins.values()))
+
+
+def _remove_towers(
+    model: TensorFlowModel, options: Options, is_strategy: bool
+) -> tuple[int, list[str]]:
+    """The number of nodes that went, and for each graph whose towers stay, the cause."""
+    flags = (*(each.name for each in options.inputs), *options.outputs, *options.constants)
+    named = model.signature_nodes() | {v.node for text in flags if (v := model.tensor(text))}
+    removed, obstacles = 0, []
+    for graph in model.all_graphs():
+        towers = Towers(model, graph, named, is_strategy)
+        if obstacle := towers.obstacle():
+            obstacles.append(obstacle.name)
+        else:
+            removed += towers.remove()
+            model.tower_tensors |= towers.tensors if graph is model.graph else {}
+    return removed, obstacles
 
 
 def _is_twin(model: TensorFlowModel, node: Node, primary: Node) -> bool:
@@ -79,17 +112,21 @@ def _is_twin(model: TensorFlowModel, node: Node, primary: Node) -> bool:
     return alike and node.weight in (None, primary.weight)
 
 
-def _scopes(model: TensorFlowModel, copies: Copies) -> dict[Graph, Copies]:
-    """Follow the variables into the functions that are called with them, or have captured them."""
+def _scopes(
+    model: TensorFlowModel, copies: Copies, variables: Mapping[str, Node]
+) -> dict[Graph, Copies]:
+    """Follow the variables into the functions that are called with them, or have captured them.
+
+    A SavedModel without twins has captured the one variable once for each replica.
+    """
     scopes: dict[Graph, Copies] = {model.graph: copies}
-    primaries = {copy.primary.name: copy.primary for copy in copies.values()}
     for name, concrete in model.objects.concrete_functions.items():
         if (function := model.functions.get(name)) and concrete.bound_inputs:
             captured = function.native.arguments[-len(concrete.bound_inputs) :]
             seen: Counter[int] = Counter()
             own = {}
             for argument, number in zip(captured, concrete.bound_inputs, strict=False):
-                if primary := primaries.get(model.objects.nodes[number].variable.name):
+                if primary := variables.get(model.objects.nodes[number].variable.name):
                     own[argument] = _Copy(primary, seen[number])
                     seen[number] += 1
             scopes[function] = own
@@ -103,6 +140,12 @@ def _scopes(model: TensorFlowModel, copies: Copies) -> dict[Graph, Copies]:
                     scopes[function] = {argument: copy for argument, copy in given if copy}
                     pending += [function] * bool(scopes[function])
     return scopes
+
+
+def _other_reads(function: Graph, copies: Copies) -> int:
+    """How many nodes use a variable on behalf of another replica than the first."""
+    others = {argument for argument, copy in copies.items() if copy.replica}
+    return sum(any(value.node in others for value in node.inputs) for node in function.nodes)
 
 
 def _total_of(node: Node, copies: Copies, counts: Counter[Node]) -> Node | None:
@@ -131,7 +174,8 @@ def _summed(
         for saved in model.objects.nodes
         if (saved.variable.synchronization, saved.variable.aggregation) == (_ON_READ, _SUM)
     }
-    summed = {v for v in twins.values() if v.name in stated or model.restored[v].shared_out}
+    summed = {v for v in model.graph.variables if v.op in VARIABLES and v.name in stated}
+    summed.update(v for v in twins.values() if model.restored[v].shared_out)
     if not model.saved and not model.objects.nodes:
         for graph, copies in scopes.items():
             readers = graph.readers()
@@ -147,33 +191,17 @@ def _keep_first_replica(
     for node in graph.nodes:
         copy = copies.get(source_of(node.inputs[0])) if is_write(node) else None
         if copy and copy.replica:
-            become_inert(node)
+            if not (copy.primary in summed and node.op in INCREMENTS):
+                become_inert(node)
         elif copy and copy.primary in summed and node.op in ASSIGNS:
             share = behind_identities(node.inputs[1]).node
-            count = counts[copy.primary]
+            count = counts[copy.primary] or 1
             factor = {"Mul": 1 / count, "RealDiv": count}.get(share.op)
             if factor and abs((constants.scalar(share.inputs[1]) or 0) - factor) < 1e-6:
                 node.inputs[1] = share.inputs[0]
         elif _total_of(node, copies, counts) in summed:
             become(node, "Identity", node.inputs[0])
-
-
-def _merge_towers(graph: Graph, protected: set[Node]) -> int:
-    named = {node.name: node for node in graph.nodes}
-    same: dict[Node, Node] = {}
-
-    def work(node: Node) -> object:
-        attributes = {k: v for k, v in node.attributes.items() if not k.startswith("_")}
-        inputs = [Value(same.get(source, source), port) for source, port in node.inputs]
-        return node.op, attributes, inputs, {same.get(n, n) for n in node.control_inputs}
-
-    for node in graph.nodes:
-        is_own = is_stateful(node.op) and node.op != "ReadVariableOp"
-        if not _TOWER.search(node.name) or node in protected or node.op in PLACEHOLDERS:
-            continue
-        firsts = (named.get(_TOWER.sub(scope, node.name, 1)) for scope in ("", r"\1_0/"))
-        first = next((each for each in firsts if each and work(each) == work(node)), None)
-        if first and not (is_own or is_write(node) or _TOWER.search(first.name)):
-            same[node] = first
-    merge(graph, same)
-    return len(same)
+    if graph.native:
+        firsts = {copy.primary: Value(node) for node, copy in copies.items() if not copy.replica}
+        others = ((node, firsts.get(copy.primary)) for node, copy in copies.items() if copy.replica)
+        rewire(graph, {Value(node): first for node, first in others if first})

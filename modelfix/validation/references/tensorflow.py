@@ -20,7 +20,8 @@ class TensorFlowReference:
     """`message` is the kind of message in the file `graph`.
 
     `keys` gives each variable's key and slice. `emptied` are the other replicas' shares of a sum,
-    and `copied` the reads that the repair has made copies.
+    and `copied` the reads that the repair has made copies. `replicas` pairs the other replicas'
+    tensors with the first one's, so that all can be fed alike.
     """
 
     graph: str
@@ -30,6 +31,7 @@ class TensorFlowReference:
     keys: dict[str, tuple[str, str]]
     emptied: list[str]
     copied: list[str]
+    replicas: dict[str, str]
     world_size: int | None
     # oneDNN's kernels change results; TensorFlow's own are the ones that define them.
     uses_onednn: bool = False

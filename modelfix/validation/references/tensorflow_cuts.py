@@ -27,8 +27,11 @@ class CutGraph:
         self.initializers: list[str] = []
         edits = Edits(graph_def, job)
         edits.stand_in_for_peers()
+        fed_alike = self._feed_replicas_alike()
         nested = self._feed(sample, range(len(self.feeds)), len(inner))
         self._prune()
+        if any(node.name in fed_alike for node in graph_def.node):
+            edits.made["fed every replica the first one's input"] = None
         edits.make_runnable()
         self._prune()
         if any(position < 0 for places in job["places"] for (position, _), _, _ in places):
@@ -53,6 +56,16 @@ class CutGraph:
     def _name(self, place: list[Any]) -> str:
         (position, name), port, _ = place
         return f"{self.graph_def.node[position].name if position >= 0 else name}:{port}"
+
+    def _feed_replicas_alike(self) -> set[str]:
+        """Their towers still run. Returns the nodes that now read the first replica's input."""
+        fed, firsts, changed = set(self.feeds), self._job["replicas"], set()
+        for node in self.graph_def.node if firsts else ():
+            for slot, reference in enumerate(node.input):
+                if (first := firsts.get(reference, firsts.get(f"{reference}:0"))) in fed:
+                    node.input[slot] = first
+                    changed.add(node.name)
+        return changed
 
     def _feed(self, sample: Arrays, numbers: Iterable[int], inner_count: int) -> list[int]:
         """Returns the numbers of those that are not in the graph."""

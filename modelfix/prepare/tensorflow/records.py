@@ -1,0 +1,55 @@
+"""Drop the inner values that the loops and branches of TensorFlow 2 record for a gradient."""
+
+from modelfix.analysis.tensorflow.calls import prune
+from modelfix.analysis.tensorflow.editing import Editor, become_constant
+from modelfix.analysis.tensorflow.library import tensorflow
+from modelfix.analysis.tensorflow.nodes import attribute_value, infer_types, outputs
+from modelfix.analysis.tensorflow.operators import LOOPS
+from modelfix.graph import Graph, Node, Value
+
+
+def drop_records(graph: Graph) -> None:
+    """A number takes each record's place, so that the other outputs keep their ports."""
+    while sum(map(_drop_unread, graph.with_subgraphs())):
+        prune(graph)
+
+
+def _drop_unread(graph: Graph) -> int:
+    variant = tensorflow().variant.as_datatype_enum
+    read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
+    records = [
+        Value(node, port)
+        for node in graph.nodes
+        if node.subgraphs
+        for port, (_, dtype) in enumerate(outputs(node))
+        if dtype == variant and Value(node, port) not in read
+    ]
+    records = [each for each in records if each.node.op not in LOOPS or _only_grows(*each)]
+    for node, port in records:
+        if node.op in LOOPS:
+            node.inputs[port] = _zero(graph)
+            infer_types(node)
+            for body in node.subgraphs:
+                body.native.arguments[port].attributes["T"] = attribute_value(tensorflow().float32)
+            node.subgraphs[0].outputs[port] = Value(node.subgraphs[0].native.arguments[port])
+        else:
+            for body in node.subgraphs:
+                body.outputs[port] = _zero(body)
+            types = [tensorflow().as_dtype(dtype) for _, dtype in outputs(node)]
+            types[port] = tensorflow().float32
+            node.attributes["Tout"] = attribute_value(types)
+    return len(records)
+
+
+def _only_grows(loop: Node, port: int) -> bool:
+    body, condition = loop.subgraphs
+    push, record = body.outputs[port].node, body.native.arguments[port]
+    return (
+        push.op == "TensorListPushBack"
+        and body.readers()[record] == [(push, 0)]
+        and not condition.readers()[condition.native.arguments[port]]
+    )
+
+
+def _zero(graph: Graph) -> Value:
+    return become_constant(Editor(graph).add(Node("Const", "no_record")), 0, "float32")

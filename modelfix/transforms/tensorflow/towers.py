@@ -1,0 +1,140 @@
+"""Take the other replicas' towers out of a graph whose variables are already merged."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from modelfix.analysis.tensorflow.editing import Editor, merge, remove, sources
+from modelfix.analysis.tensorflow.likeness import Likeness, is_own
+from modelfix.analysis.tensorflow.model import TensorFlowModel
+from modelfix.analysis.tensorflow.nodes import ARGUMENT
+from modelfix.analysis.tensorflow.operators import INCREMENTS, VARIABLES, is_write
+from modelfix.analysis.tensorflow.variables import source_of
+from modelfix.graph import Graph, Node, Value, downstream
+
+_OTHER = "_[1-9][0-9]*"
+_BY_HAND = re.compile(rf"(?:^|(?<=/))(replica|tower|clone){_OTHER}/")
+_OF_STRATEGY = re.compile(rf"(?:^|(?<=/))(replica|update){_OTHER}(?:_[0-9]+)?/")
+# Up to TensorFlow 1.12.
+_OF_OLD_STRATEGY = re.compile(rf"(?:^|(?<=/))(replica|update|tower){_OTHER}(?:_[0-9]+)?/")
+
+
+class Towers:
+    """All towers of one graph but the first. The `named` nodes must stay what they are.
+
+    Towers that a person wrote may be the two sides of a siamese network, so only those of a
+    strategy give up their own inputs.
+    """
+
+    def __init__(
+        self, model: TensorFlowModel, graph: Graph, named: set[Node], is_strategy: bool
+    ) -> None:
+        self._graph, self._named, self._is_strategy = graph, named, is_strategy
+        self._scope = _scope_of(graph) if is_strategy else _BY_HAND
+        work = [node for node in graph.nodes if node.op not in (ARGUMENT, *VARIABLES)]
+        self._nodes = {node for node in work if self._scope.search(node.name)}
+        if len(self._nodes) == len(work):  # A branch or a loop of one tower.
+            self._nodes = set()
+        self._own = set(graph.nodes)
+        self._likeness = Likeness(model.functions, named, is_strategy)
+
+    @property
+    def tensors(self) -> dict[Value, Value]:
+        """For the towers' tensors and their inputs, the first tower's that stand for them."""
+        return {v: first for v, first in self._likeness.tensors.items() if v.node in self._own}
+
+    def obstacle(self) -> Node | None:
+        """A node that is needed and has no like in the first tower. Without one, they can go."""
+        if not self._nodes:
+            return None
+        graph, towers = self._graph, self._nodes
+        by_name = {node.name: node for node in graph.nodes if node not in towers}
+        writes = [node for node in graph.nodes if is_write(node) and node not in towers]
+        for value, beside in self._needed():
+            node = value.node
+            names = (self._scope.sub(scope, node.name) for scope in ("", r"\1_0/"))
+            namesakes = (by_name[name] for name in names if name in by_name)
+            peers = _writes_to(source_of(node.inputs[0]), writes) if is_write(node) else ()
+            likely = [*beside, *(Value(each, value.port) for each in (*namesakes, *peers))]
+            alike = (self._likeness.pair(value, v) for v in likely if v.node not in towers)
+            if node not in self._likeness.firsts and not any(alike):
+                return node
+        return None
+
+    def _needed(self) -> Iterator[tuple[Value, list[Value]]]:
+        """What the towers give to the rest of the graph, each with what is gathered beside it."""
+        graph, towers = self._graph, self._nodes
+        gathered = (node.inputs for node in graph.nodes if node not in towers)
+        for values in (*gathered, graph.outputs):
+            yield from ((value, values) for value in values if value.node in towers)
+        for node in graph.nodes:
+            is_kept = is_write(node) or node in self._named or not self._is_strategy
+            if node in towers and is_kept:
+                yield Value(node), []
+
+    def remove(self) -> int:
+        """Returns the number of nodes that went."""
+        graph, towers = self._graph, self._nodes
+        if not towers:
+            return 0
+        before, was_read = len(graph.nodes), _read(graph)
+        editor, firsts = Editor(graph), self._likeness.firsts
+        increments = [firsts[n] for n in graph.nodes if n in towers and n.op in INCREMENTS]
+        for write in dict.fromkeys(increments):
+            shares = [write.inputs[1]] * (1 + increments.count(write))
+            write.inputs[1] = editor.beside(write)("AddN", *shares)
+        _one_iterator(graph)
+        present = set(graph.nodes)
+        owned = (node for node in firsts if node in towers or is_own(node))
+        merge(graph, {node: firsts[node] for node in owned if node in present})
+        remove(graph, towers)
+        self._sweep(was_read)
+        return before - len(graph.nodes)
+
+    def _sweep(self, was_read: set[Node]) -> None:
+        """Remove what only the towers read, such as their share of a batch."""
+        graph = self._graph
+        while unread := {
+            node
+            for node in was_read.intersection(graph.nodes) - _read(graph) - self._named
+            if node.op not in (ARGUMENT, "NoOp", *VARIABLES) and not is_write(node)
+        }:
+            remove(graph, unread)
+
+
+def has_strategy_scopes(graph: Graph) -> bool:
+    return any(_OF_STRATEGY.search(node.name) for node in graph.nodes)
+
+
+def _scope_of(graph: Graph) -> re.Pattern[str]:
+    is_old = any(node.name.startswith("tower_1/") for node in graph.nodes)
+    is_new = any(node.name.startswith("replica_1/") for node in graph.nodes)
+    return _OF_OLD_STRATEGY if is_old and not is_new else _OF_STRATEGY
+
+
+def _writes_to(variable: Node, writes: Iterable[Node]) -> Iterator[Node]:
+    return (write for write in writes if source_of(write.inputs[0]) is variable)
+
+
+def _read(graph: Graph) -> set[Node]:
+    read = {source for node in graph.nodes for source in sources(node)}
+    return read.union(value.node for value in graph.outputs)
+
+
+def _one_iterator(graph: Graph) -> None:
+    """Batches are dealt out in turn, so an iterator would wait for ever on one that is not read."""
+    for start in [node for node in graph.nodes if node.op == "MultiDeviceIteratorInit"]:
+        dataset, dealer = start.inputs[:2]
+        dealt = downstream(graph, [dealer.node])
+        makers = [node for node in graph.nodes if node in dealt and node.op == "MakeIterator"]
+        if not makers:
+            continue
+        readers = graph.readers()
+        first, *others = dict.fromkeys(maker.inputs[1].node for maker in makers)
+        same = dict.fromkeys(others, first)
+        for other in others:
+            pairs = zip(readers[other], readers[first], strict=False)
+            same |= {ours: theirs for (ours, _), (theirs, _) in pairs if ours.op == theirs.op}
+        for maker in makers:
+            maker.inputs[0] = dataset
+        merge(graph, same)
+        remove(graph, dealt - set(makers))
