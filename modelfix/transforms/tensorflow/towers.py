@@ -132,8 +132,9 @@ def _one_iterator(graph: Graph) -> None:
         first, *others = dict.fromkeys(maker.inputs[1].node for maker in makers)
         same = dict.fromkeys(others, first)
         for other in others:
-            pairs = zip(readers[other], readers[first], strict=False)
-            same |= {ours: theirs for (ours, _), (theirs, _) in pairs if ours.op == theirs.op}
+            for (ours, _), (theirs, _) in zip(readers[other], readers[first], strict=False):
+                if ours.op == theirs.op and ours is not theirs:
+                    same[ours] = theirs
         for maker in makers:
             maker.inputs[0] = dataset
         merge(graph, same)
