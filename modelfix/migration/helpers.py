@@ -27,10 +27,8 @@ class Definition:
 
 @cache
 def definitions(front: FrontEnd) -> dict[str, Definition]:
-    folder = files("modelfix.migration") / "templates"
-    sources = [(folder / f"{name}.py.in").read_text("utf-8") for name in front.templates]
     found = dict[str, Definition]()
-    for source in (front.imports, *sources):
+    for source in (front.imports, *map(_template, front.templates)):
         lines = source.splitlines(keepends=True)
         for node in ast.parse(source).body:
             start = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
@@ -70,6 +68,8 @@ def parameters(front: FrontEnd, name: str) -> tuple[list[str], list[str]] | None
 
 def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") -> str:
     """The module that provides `wanted`. What `existing` holds is kept as it is."""
+    if front.whole:
+        return existing or _template(front.templates[0])
     present = {name for node in ast.parse(existing).body for name in _bound_names(node)}
     table, chosen = definitions(front), dict[Definition, None]()
 
@@ -95,6 +95,10 @@ def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") ->
     body = [each.text for each in chosen if each not in imports and each not in values]
     start = existing or _HEADER.format(name=front.name, release=RELEASE)
     return "\n\n".join([f"{start}\n{head}" if head else start, *body])
+
+
+def _template(name: str) -> str:
+    return (files("modelfix.migration") / "templates" / f"{name}.py.in").read_text("utf-8")
 
 
 def _is_import(definition: Definition) -> bool:

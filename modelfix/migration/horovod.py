@@ -8,15 +8,19 @@ BYTEPS_REQUIREMENT = "byteps==0.2.5.post15"
 
 @dataclass(frozen=True)
 class FrontEnd:
-    """`name` follows `horovod.` and `byteps.`. A later template overrides an earlier one."""
+    """`name` follows `horovod.` and `byteps.`. A later template overrides an earlier one.
+
+    Where BytePS has no such module, one template is the whole helper, which is called `whole`.
+    """
 
     name: str
     imports: str
     templates: tuple[str, ...]
+    whole: str = ""
 
     @property
     def helper(self) -> str:
-        return f"byteps_{self.name.replace('tensorflow.', 'tf_')}_compat"
+        return f"byteps_{self.whole or self.name.replace('tensorflow.', 'tf_')}_compat"
 
 
 _TENSORFLOW = "import byteps.tensorflow as bps\n"
@@ -36,6 +40,12 @@ FRONT_ENDS = (  # The longest name comes first.
     FrontEnd("torch", "import byteps.torch as bps\n", ("common", "torch", "torch_training")),
     FrontEnd("mxnet", "import byteps.mxnet as bps\n", ("common", "mxnet")),
 )
+DATA_SERVICE = FrontEnd("tensorflow.data", "", ("data_service",), whole="tf_data")
+MODULES = (
+    DATA_SERVICE,
+    FrontEnd("runner.common.util.env", "", ("launcher",), whole="env"),
+    *FRONT_ENDS,
+)
 
 # These mean the same in BytePS, however they are called.
 PLAIN = frozenset({"rank", "size", "local_rank", "local_size", "shutdown", "Compression"})
@@ -44,6 +54,7 @@ PLAIN_ONCE = frozenset({"init", "broadcast_parameters"})
 
 _SUBMODULES = frozenset(
     {"mpi_ops", "functions", "compression", "optimizer", "sync_batch_norm", "callbacks"}
+    | {"compute_service", "compute_worker"}
 )
 
 
@@ -59,7 +70,7 @@ class Meaning:
 
 def meaning(path: tuple[str, ...]) -> Meaning:
     """`horovod.torch.mpi_ops.Sum.real` is `Sum` of the torch front end, with a length of 4."""
-    for front in FRONT_ENDS:
+    for front in MODULES:
         module = ("horovod", *front.name.split("."))
         if path[: len(module)] == module:
             rest = path[len(module) :]
@@ -72,7 +83,6 @@ def meaning(path: tuple[str, ...]) -> Meaning:
 _ADVICE = {
     "elastic": "Train with a fixed number of workers, and resume from checkpoints.",
     "spark ray run runner": "Move the training into a script, and start that with bpslaunch.",
-    "data": "Give each rank its own shard, with dataset.shard(hvd.size(), hvd.rank()).",
     "join": "Give every rank the same number of steps, and end with a barrier.",
     "ProcessSet add_process_set remove_process_set global_process_set process_set_included_op "
     "process_set process_sets": "Every BytePS call spans all ranks. Run each group as its own job.",
@@ -91,6 +101,10 @@ _ADVICE = {
     "Adasum": "Use hvd.Average, and tune the learning rate again.",
 }
 ADVICE = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
+COMPUTE_WORKERS = (
+    "the data service's compute workers must come from the helper module too\n"
+    f"Start them with `python {DATA_SERVICE.helper}.py` and the same arguments."
+)
 
 
 def lack(spelling: str, name: str) -> str:

@@ -8,7 +8,7 @@ from modelfix.migration import notebook
 from modelfix.migration.discovery import File
 from modelfix.migration.edits import Source
 from modelfix.migration.helpers import offered_anywhere
-from modelfix.migration.horovod import ADVICE, FRONT_ENDS, PLAIN_ONCE, FrontEnd, meaning
+from modelfix.migration.horovod import ADVICE, FRONT_ENDS, MODULES, PLAIN_ONCE, FrontEnd, meaning
 
 SIZE_LIMIT = 256 << 20
 LOOKS_LIKE_HOROVOD = re.compile(r"_*hvd$")
@@ -55,7 +55,7 @@ class Survey:
 
     @property
     def is_helper(self) -> bool:
-        return any(self.file.path.stem == front.helper for front in FRONT_ENDS)
+        return any(self.file.path.stem == front.helper for front in MODULES)
 
     @property
     def imports_horovod(self) -> bool:
@@ -119,7 +119,7 @@ def _read_python(text: str, result: Survey) -> None:
 
 def _note_library(result: Survey, path: tuple[str, ...], bound: str) -> None:
     front = meaning(("horovod", *path[1:])).front
-    if front and path[0] in ("horovod", "byteps"):
+    if front and not front.whole and path[0] in ("horovod", "byteps"):
         (result.on_horovod if path[0] == "horovod" else result.on_byteps).append(front)
         result.aliases.add(bound)
     for front in FRONT_ENDS:

@@ -22,6 +22,7 @@ LIBRARIES = {
     "torch": ["byteps-torch"],
     "tf": ["byteps-tf1", "byteps-tf2"],
     "tf2": ["byteps-tf2"],
+    "tf25": ["byteps-tf2.5"],
     "keras": ["byteps-keras"],
     "mxnet": ["byteps-mxnet"],
 }

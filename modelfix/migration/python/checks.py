@@ -6,12 +6,25 @@ import libcst as cst
 
 from modelfix.migration.edits import Port
 from modelfix.migration.helpers import offered
-from modelfix.migration.horovod import ADVICE, FrontEnd, lack, meaning
+from modelfix.migration.horovod import (
+    ADVICE,
+    COMPUTE_WORKERS,
+    DATA_SERVICE,
+    FrontEnd,
+    lack,
+    meaning,
+)
 from modelfix.migration.python.calls import Call
 from modelfix.migration.python.code import Code
 from modelfix.migration.python.flow import is_conditional
 from modelfix.migration.python.variables import Binding
-from modelfix.migration.rules import NO_EQUIVALENT, RAISES_WHEN_CHOSEN, at
+from modelfix.migration.rules import (
+    HIDDEN_HOROVOD,
+    NO_EQUIVALENT,
+    RAISES_WHEN_CHOSEN,
+    RUN_DIFFERENTLY,
+    at,
+)
 
 _OPTIONS = ("Adasum", "run")
 
@@ -21,11 +34,21 @@ class Checks:
         self._code, self._findings = code, port.findings
 
     def imported(self, binding: Binding) -> bool:
-        found = meaning(binding.path)
+        found, line = meaning(binding.path), self._code.line(binding.alias)
+        is_package = found.front is DATA_SERVICE and not (found.name or found.in_submodule)
+        if found.front and found.front.whole and (is_package or binding.value != binding.path):
+            message = (
+                f"BytePS has no package for {'.'.join(binding.path)}\n"
+                "Import the names that you use, with `from`."
+            )
+            self._findings.append(at(HIDDEN_HOROVOD, line, message))
+            return False
+        if found.front is DATA_SERVICE:
+            self._findings.append(at(RUN_DIFFERENTLY, line, COMPUTE_WORKERS))
         if found.name is None or (found.front and found.name in offered(found.front)):
             return True
         message = lack(".".join(binding.path), found.name)
-        self._findings.append(at(NO_EQUIVALENT, self._code.line(binding.alias), message))
+        self._findings.append(at(NO_EQUIVALENT, line, message))
         return False
 
     def used(self, front: FrontEnd, name: str, node: cst.CSTNode) -> bool:

@@ -43,7 +43,7 @@ def _expand_stars(code: Code, context: Context, port: Port, imports: Imports) ->
         if not isinstance(statement.names, cst.ImportStar):
             continue
         found = meaning(module)
-        if module[0] == "horovod" and found.front and not found.name:
+        if module[0] == "horovod" and found.front and not (found.name or found.front.whole):
             names = offered(found.front) & context.exported
             for use, scope in accesses(code):
                 name = use.value

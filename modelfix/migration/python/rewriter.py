@@ -27,7 +27,8 @@ class Rewriter:
         self._code, self._context, self._port, self._imports = code, context, port, imports
         self._checks = Checks(code, port)
         self._variables = imported_variables(code, "horovod")
-        self._fronts = {meaning(b.path).front for v in self._variables for b in v.bindings} - {None}
+        fronts = (meaning(b.path).front for v in self._variables for b in v.bindings)
+        self._fronts = {front for front in fronts if front and not front.whole}
         self._counts = Counter(
             self._meaning(variable.bindings[0].value, use)[0].name
             for variable in self._variables
@@ -35,7 +36,7 @@ class Rewriter:
         )
 
     def helper_alias(self, front: FrontEnd) -> str:
-        is_taken = "bps_compat" in self._code.words or self._fronts - {front}
+        is_taken = "bps_compat" in self._code.words or self._fronts - {front} or front.whole
         return front.helper if is_taken else "bps_compat"
 
     def rewrite(self) -> None:
@@ -43,7 +44,7 @@ class Rewriter:
             meanings = [meaning(binding.value) for binding in variable.bindings]
             if not all(self._checks.imported(binding) for binding in variable.bindings):
                 continue
-            if any(each.name for each in meanings):
+            if any(each.name or (each.front and each.front.whole) for each in meanings):
                 self._rebind(variable)
             elif self._is_in_sight(variable):
                 self._rewrite_uses(variable)
@@ -92,7 +93,9 @@ class Rewriter:
                 new = NewImport(front.helper, found.name, variable.name)
                 self._port.need(front, *filter(None, [found.name]))
             self._imports.replace(binding.statement, binding.alias, new)
-            if not found.name:
+            if front.whole:
+                self._port.need(front)
+            elif not found.name:
                 self._port.handed_on.add(front)
                 self._port.carriers.add(variable.name)
         for use in variable.uses:

@@ -10,6 +10,7 @@ from tree_sitter import Language, Node, Parser
 
 from modelfix.findings import Rule
 from modelfix.migration.edits import Edit, Port, indent_at, line_of
+from modelfix.migration.horovod import COMPUTE_WORKERS, DATA_SERVICE
 from modelfix.migration.rules import (
     LAUNCH_NOT_PORTED,
     RUN_DIFFERENTLY,
@@ -121,6 +122,8 @@ class _Script:
         is_certain = "horovodrun" in words[index] or target.is_known_horovod
         if (rest and rest[0] in _INQUIRIES) or not (is_certain or target.may_be_horovod):
             return
+        if f"horovod.{DATA_SERVICE.name}.compute_worker" in map(unquoted, rest):
+            raise CannotPort(COMPUTE_WORKERS)
         if target.left:
             message = f"this starts {target.left}, which is left on Horovod\nPort that first."
             self._report(SHARED_PROGRAM, launcher, message)
