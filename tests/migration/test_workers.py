@@ -1,20 +1,17 @@
 """Run each program in programs/ on two real workers, before and after its migration.
 
-`$MODELFIX_TWO_WORKERS LIBRARY SCRIPT` must run SCRIPT, in the working folder, on two workers of
-one of the libraries below. A program's results must be those in answers/, which Horovod gave, or
-else the "want" that it works out without any collective.
+A program's results must be those in answers/, which Horovod gave, or else the "want" that it works
+out without any collective.
 """
 
 import json
-import os
-import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from modelfix.migration.api import migrate
+from tests.two_workers import needs_two_workers, on_two_workers
 
 PROGRAMS = Path(__file__).with_name("programs")
 ANSWERS = Path(__file__).with_name("answers")
@@ -29,7 +26,6 @@ LIBRARIES = {
 NAMES = sorted(path.stem for path in PROGRAMS.glob("*_*.py"))
 RUNS = [(each, name) for name in NAMES for each in LIBRARIES[name.split("_")[0]]]
 RUNS += [("horovod", path.stem) for path in sorted(ANSWERS.glob("*.json"))]
-COMMAND = shlex.split(os.environ.get("MODELFIX_TWO_WORKERS", ""))
 
 
 def leaves(value, path=()):
@@ -40,14 +36,15 @@ def leaves(value, path=()):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not COMMAND, reason="MODELFIX_TWO_WORKERS is not set")
+@needs_two_workers
 @pytest.mark.parametrize(("library", "name"), RUNS)
 def test_the_numbers_stay_the_same(library, name):
     for each in (name, "record"):
         shutil.copy(PROGRAMS / f"{each}.py", ".")
     if library != "horovod":
         assert migrate(".", write=True).exit_code == 0
-    subprocess.run([*COMMAND, library, f"{name}.py"], check=True)
+    run = on_two_workers(library, f"{name}.py")
+    assert run.returncode == 0, run.stdout
     got = [json.loads(Path(f"rank{rank}.json").read_text()) for rank in range(2)]
     if "want" in got[0]:
         got, want = ([each[key] for each in got] for key in ("got", "want"))
