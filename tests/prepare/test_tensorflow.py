@@ -284,6 +284,22 @@ def test_a_write_in_a_loop_is_refused(control_flow):
     assert "total" in refusal(META, "unordered-state", outputs=["y"])
 
 
+def test_what_nested_loops_and_branches_record_for_a_gradient_is_left_out():
+    with checkpoint():
+        kernel = weight("kernel", 3, 3, resource=True)
+
+        def repeated(step, x):
+            return tf.while_loop(lambda n, _: n < 2, lambda n, x: (n + 1, step(x)), [0, x])[1]
+
+        def layer(x):
+            return tf.cond(tf.reduce_max(x) > 0, lambda: tf.tanh(x @ kernel) * x, lambda: -x)
+
+        x = repeated(lambda x: repeated(layer, x), data(None, 3))
+        y = tf.identity(dense(x, "last", 2), name="y")
+        v1.train.GradientDescentOptimizer(0.1).minimize(tf.nn.l2_loss(y))
+    assert interface(verified()) == ({"x": ("N", 3)}, ["y"])
+
+
 @pytest.mark.parametrize("kind", ["file", "python"])
 def test_nothing_of_the_model_touches_a_file_or_python(kind):
     with frozen():

@@ -175,6 +175,22 @@ def test_towers_on_the_parts_of_an_input_stay_and_all_count():
         assert session.run("seen/Read/ReadVariableOp:0") == pytest.approx(X.sum(), abs=1e-5)
 
 
+def test_a_models_own_numbered_scopes_are_no_replicas():
+    def work():
+        x = data(None, 3)
+        for scope in ("tower", "tower", "update", "update"):
+            with tf.name_scope(scope):
+                x = tf.sin(x)
+        return network(x)
+
+    with mirrored() as strategy:
+        tf.add_n(strategy.run(work).values, name="both")
+    assert interface(verified(outputs=["both"]))[0].keys() == {"x"}
+    names = {node.name for node in repaired_nodes()}
+    assert {"tower_1/Sin", "update_1/Sin"} < names
+    assert not [name for name in names if "replica_1" in name]
+
+
 def replica_number():
     return tf.distribute.get_replica_context().replica_id_in_sync_group
 

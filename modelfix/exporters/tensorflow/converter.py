@@ -100,7 +100,8 @@ def convert(
     def encode(graph: Any, node: Any, name: str, _: object) -> None:
         _label_encoder(graph, node, lookups[name])
 
-    with _checked():
+    # A loop's inner loops and branches are looked for in the default graph.
+    with _checked(), tf_graph.as_default():
         graph = tfonnx.process_tf_graph(
             tf_graph,
             continue_on_error=True,

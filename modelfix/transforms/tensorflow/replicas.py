@@ -27,11 +27,12 @@ from modelfix.analysis.tensorflow.operators import (
     VARIABLES,
     is_write,
 )
+from modelfix.analysis.tensorflow.tower_scopes import TowerScopes
 from modelfix.analysis.tensorflow.variables import behind_identities, source_of
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Graph, Node, Value
 from modelfix.options import Options
-from modelfix.transforms.tensorflow.towers import Towers, has_strategy_scopes
+from modelfix.transforms.tensorflow.towers import Towers
 
 RULE = Rule("MF111", "replicas", __doc__)
 
@@ -57,7 +58,7 @@ def merge_replicas(model: TensorFlowModel, options: Options) -> Iterator[Finding
             copies |= {primary: _Copy(primary, 0), node: _Copy(primary, int(match[2]))}
     twins = {node: copy.primary for node, copy in copies.items() if copy.replica}
     counts = Counter(copy.primary for copy in copies.values())
-    has_run = any(map(has_strategy_scopes, model.functions.values()))
+    has_run = any(map(_has_towers, model.functions.values()))
     scopes = _scopes(model, copies, variables) if twins or has_run else {}
     summed = _summed(model, twins, scopes, counts)
     is_strategy = any(copy.replica for own in scopes.values() for copy in own.values()) or any(
@@ -104,6 +105,11 @@ def _remove_towers(
             removed += towers.remove()
             model.tower_tensors |= towers.tensors if graph is model.graph else {}
     return removed, obstacles
+
+
+def _has_towers(graph: Graph) -> bool:
+    scopes = TowerScopes(graph, is_strategy=True)
+    return any(scopes.hold(node.name) for node in graph.nodes)
 
 
 def _is_twin(model: TensorFlowModel, node: Node, primary: Node) -> bool:

@@ -1,6 +1,5 @@
 """Take the other replicas' towers out of a graph whose variables are already merged."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from modelfix.analysis.tensorflow.editing import Editor, merge, remove, sources
@@ -8,14 +7,9 @@ from modelfix.analysis.tensorflow.likeness import Likeness, is_own
 from modelfix.analysis.tensorflow.model import TensorFlowModel
 from modelfix.analysis.tensorflow.nodes import ARGUMENT
 from modelfix.analysis.tensorflow.operators import INCREMENTS, VARIABLES, is_write
+from modelfix.analysis.tensorflow.tower_scopes import TowerScopes
 from modelfix.analysis.tensorflow.variables import source_of
 from modelfix.graph import Graph, Node, Value, downstream
-
-_OTHER = "_[1-9][0-9]*"
-_BY_HAND = re.compile(rf"(?:^|(?<=/))(replica|tower|clone){_OTHER}/")
-_OF_STRATEGY = re.compile(rf"(?:^|(?<=/))(replica|update){_OTHER}(?:_[0-9]+)?/")
-# Up to TensorFlow 1.12.
-_OF_OLD_STRATEGY = re.compile(rf"(?:^|(?<=/))(replica|update|tower){_OTHER}(?:_[0-9]+)?/")
 
 
 class Towers:
@@ -29,9 +23,9 @@ class Towers:
         self, model: TensorFlowModel, graph: Graph, named: set[Node], is_strategy: bool
     ) -> None:
         self._graph, self._named, self._is_strategy = graph, named, is_strategy
-        self._scope = _scope_of(graph) if is_strategy else _BY_HAND
+        self._scopes = TowerScopes(graph, is_strategy)
         work = [node for node in graph.nodes if node.op not in (ARGUMENT, *VARIABLES)]
-        self._nodes = {node for node in work if self._scope.search(node.name)}
+        self._nodes = {node for node in work if self._scopes.hold(node.name)}
         if len(self._nodes) == len(work):  # A branch or a loop of one tower.
             self._nodes = set()
         self._own = set(graph.nodes)
@@ -51,7 +45,7 @@ class Towers:
         writes = [node for node in graph.nodes if is_write(node) and node not in towers]
         for value, beside in self._needed():
             node = value.node
-            names = (self._scope.sub(scope, node.name) for scope in ("", r"\1_0/"))
+            names = self._scopes.namesakes(node.name)
             namesakes = (by_name[name] for name in names if name in by_name)
             peers = _writes_to(source_of(node.inputs[0]), writes) if is_write(node) else ()
             likely = [*beside, *(Value(each, value.port) for each in (*namesakes, *peers))]
@@ -99,16 +93,6 @@ class Towers:
             if node.op not in (ARGUMENT, "NoOp", *VARIABLES) and not is_write(node)
         }:
             remove(graph, unread)
-
-
-def has_strategy_scopes(graph: Graph) -> bool:
-    return any(_OF_STRATEGY.search(node.name) for node in graph.nodes)
-
-
-def _scope_of(graph: Graph) -> re.Pattern[str]:
-    is_old = any(node.name.startswith("tower_1/") for node in graph.nodes)
-    is_new = any(node.name.startswith("replica_1/") for node in graph.nodes)
-    return _OF_OLD_STRATEGY if is_old and not is_new else _OF_STRATEGY
 
 
 def _writes_to(variable: Node, writes: Iterable[Node]) -> Iterator[Node]:
