@@ -149,6 +149,16 @@ def test_a_cut_inside_the_first_tower_feeds_all():
     assert_gives(report, np.float32(2 * TARGETS.size), y=TARGETS + 1, targets=TARGETS)
 
 
+def test_two_inputs_of_one_shape_are_not_mixed_up():
+    with mirrored() as strategy:
+        pairs = strategy.run(lambda: [network(data(None, 3, name=name)) for name in "ab"])
+        (a, other_a), (b, other_b) = (each.values for each in pairs)
+        tf.concat([a, b, other_b, other_a], 0, name="all")
+    (got,) = run_onnx(verified(outputs=["all"]), a=X, b=-X)
+    a, b = (run_tensorflow(FIXED_META, "y", a=each) for each in (X, -X))
+    np.testing.assert_allclose(got, np.concatenate([a, b, b, a]), atol=1e-5)
+
+
 def test_a_tower_that_a_flag_names_keeps_its_input():
     with mirrored() as strategy:
         tf.add_n(strategy.run(lambda: network(data(None, 3))).values, name="both")

@@ -28,10 +28,13 @@ class Likeness:
         self.tensors: dict[Value, Value] = {}
         self._functions, self._unique, self._shares_inputs = functions, unique, shares_inputs
         self._known: set[Pair] = set()
+        # For a replica and one of the first's own values, the node that it stands for there.
+        self._taken: dict[tuple[int, Node], Node] = {}
 
-    def pair(self, other: Value, first: Value) -> bool:
+    def pair(self, other: Value, first: Value, replica: int) -> bool:
         """If the two are alike, what lies behind them is entered in `firsts` and `tensors`."""
         pending, firsts, seen = [(other, first)], dict[Node, Node](), set[Pair]()
+        taken = dict(self._taken)
         for (node, port), (model, its_port) in pending:
             if port != its_port and not (node is model and self._deals_batches(node)):
                 return False
@@ -39,7 +42,10 @@ class Likeness:
                 continue
             seen.add((node, model))
             earlier = self.firsts.get(node) or firsts.setdefault(node, model)
-            if not self._is_alike(node, model) or (earlier is not model and is_own(node)):
+            if not self._is_alike(node, model):
+                return False
+            partner = taken.setdefault((replica, model), node) if is_own(node) else node
+            if is_own(node) and (earlier is not model or partner is not node):
                 return False
             pending += zip(node.inputs, model.inputs, strict=True)
             for ours, theirs in zip(self._bodies(node), self._bodies(model), strict=True):
@@ -48,6 +54,7 @@ class Likeness:
         self.firsts |= firsts
         self.tensors |= {ours: theirs for ours, theirs in pending if ours != theirs}
         self._known |= seen
+        self._taken = taken
         return True
 
     def _deals_batches(self, node: Node) -> bool:

@@ -4,7 +4,7 @@ import re
 
 from modelfix.graph import Graph
 
-_SCOPE = re.compile(r"(?:^|(?<=/))(replica|update|tower|clone)_[1-9][0-9]*(_[0-9]+)?/")
+_SCOPE = re.compile(r"(?:^|(?<=/))(replica|update|tower|clone)_([1-9][0-9]*)(_[0-9]+)?/")
 _FIRST_UPDATE = re.compile(r"(?:^|(?<=/))update_0(_[0-9]+)?/")
 
 
@@ -22,8 +22,9 @@ class TowerScopes:
             found = (match for name in names for match in _FIRST_UPDATE.finditer(name))
             self._updating = {match.string[: match.start()] for match in found}
 
-    def hold(self, name: str) -> bool:
-        return any(map(self._is_others, _SCOPE.finditer(name)))
+    def replica(self, name: str) -> int:
+        """The number of the replica that a node belongs to. It is 0 for the shared nodes too."""
+        return next((int(m[2]) for m in _SCOPE.finditer(name) if self._is_others(m)), 0)
 
     def namesakes(self, name: str) -> list[str]:
         """What the first replica may call the same node."""
@@ -31,7 +32,7 @@ class TowerScopes:
         def renamed(first: str) -> str:
             return _SCOPE.sub(lambda m: m.expand(first) if self._is_others(m) else m[0], name)
 
-        return [renamed(""), renamed(r"\1_0\2/")]
+        return [renamed(""), renamed(r"\1_0\3/")]
 
     def _is_others(self, match: re.Match[str]) -> bool:
         if match[1] == "update":

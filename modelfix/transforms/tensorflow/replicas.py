@@ -109,7 +109,7 @@ def _remove_towers(
 
 def _has_towers(graph: Graph) -> bool:
     scopes = TowerScopes(graph, is_strategy=True)
-    return any(scopes.hold(node.name) for node in graph.nodes)
+    return any(scopes.replica(node.name) for node in graph.nodes)
 
 
 def _is_twin(model: TensorFlowModel, node: Node, primary: Node) -> bool:

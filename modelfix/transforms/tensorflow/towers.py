@@ -6,7 +6,7 @@ from modelfix.analysis.tensorflow.editing import Editor, merge, remove, sources
 from modelfix.analysis.tensorflow.likeness import Likeness, is_own
 from modelfix.analysis.tensorflow.model import TensorFlowModel
 from modelfix.analysis.tensorflow.nodes import ARGUMENT
-from modelfix.analysis.tensorflow.operators import INCREMENTS, VARIABLES, is_write
+from modelfix.analysis.tensorflow.operators import ASSIGNS, INCREMENTS, VARIABLES, is_write
 from modelfix.analysis.tensorflow.tower_scopes import TowerScopes
 from modelfix.analysis.tensorflow.variables import source_of
 from modelfix.graph import Graph, Node, Value, downstream
@@ -25,7 +25,7 @@ class Towers:
         self._graph, self._named, self._is_strategy = graph, named, is_strategy
         self._scopes = TowerScopes(graph, is_strategy)
         work = [node for node in graph.nodes if node.op not in (ARGUMENT, *VARIABLES)]
-        self._nodes = {node for node in work if self._scopes.hold(node.name)}
+        self._nodes = {node for node in work if self._scopes.replica(node.name)}
         if len(self._nodes) == len(work):  # A branch or a loop of one tower.
             self._nodes = set()
         self._own = set(graph.nodes)
@@ -45,11 +45,16 @@ class Towers:
         writes = [node for node in graph.nodes if is_write(node) and node not in towers]
         for value, beside in self._needed():
             node = value.node
+            if is_write(node) and not (self._is_strategy and node.op in ASSIGNS | INCREMENTS):
+                return node
             names = self._scopes.namesakes(node.name)
-            namesakes = (by_name[name] for name in names if name in by_name)
+            namesakes = [by_name[name] for name in names if name in by_name]
             peers = _writes_to(source_of(node.inputs[0]), writes) if is_write(node) else ()
-            likely = [*beside, *(Value(each, value.port) for each in (*namesakes, *peers))]
-            alike = (self._likeness.pair(value, v) for v in likely if v.node not in towers)
+            # Keras builds a model once more before the towers, so a name alone can mislead.
+            likely = sorted(beside, key=lambda each: each.node not in namesakes)
+            likely += (Value(each, value.port) for each in (*namesakes, *peers))
+            replica, pair = self._scopes.replica(node.name), self._likeness.pair
+            alike = (pair(value, each, replica) for each in likely if each.node not in towers)
             if node not in self._likeness.firsts and not any(alike):
                 return node
         return None
@@ -101,7 +106,8 @@ def _writes_to(variable: Node, writes: Iterable[Node]) -> Iterator[Node]:
 
 def _read(graph: Graph) -> set[Node]:
     read = {source for node in graph.nodes for source in sources(node)}
-    return read.union(value.node for value in graph.outputs)
+    effects = graph.native.effects.values() if graph.native else ()
+    return read.union(effects, (value.node for value in graph.outputs))
 
 
 def _one_iterator(graph: Graph) -> None:
