@@ -108,5 +108,6 @@ def helper_needs(
             users.append((path, front))
     needs = defaultdict[tuple[Path, FrontEnd], set[str]](set)
     for path, front in users:
-        needs[placements[path].folder, front] |= by_group[project.groups[path], front]
+        for folder in placements[path].folders:
+            needs[folder, front] |= by_group[project.groups[path], front]
     return needs

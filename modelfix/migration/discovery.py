@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -41,9 +41,17 @@ class File:
     top: Path
 
 
-def find_files(paths: Sequence[Path]) -> tuple[list[File], dict[Path, OSError]]:
-    """The files, and the folders that cannot be listed. A file that is named is never ignored."""
-    files, closed = dict[Path, File](), dict[Path, OSError]()
+@dataclass
+class Skipped:
+    """The folders that cannot be listed, and the links, by where they lead."""
+
+    closed: dict[Path, OSError] = field(default_factory=dict)
+    links: dict[Path, set[Path]] = field(default_factory=dict)
+
+
+def find_files(paths: Sequence[Path]) -> tuple[list[File], Skipped]:
+    """A file that is named is never ignored."""
+    files, skipped = dict[Path, File](), Skipped()
     for given in paths:
         path = Path(os.path.realpath(given))
         if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises without permission
@@ -51,7 +59,7 @@ def find_files(paths: Sequence[Path]) -> tuple[list[File], dict[Path, OSError]]:
         folder = path if path.is_dir() else path.parent
         top = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), folder)
         if path.is_dir():
-            found = [(each, kind_of(each)) for each in _walk(path, _inherited(path, top), closed)]
+            found = [(each, kind_of(each)) for each in _walk(path, _inherited(path, top), skipped)]
         elif kind := path.is_file() and kind_of(path):
             found = [(path, kind)]
         else:
@@ -59,7 +67,7 @@ def find_files(paths: Sequence[Path]) -> tuple[list[File], dict[Path, OSError]]:
                 f"{given} is not Python, a notebook, a shell script, requirements or a Dockerfile"
             )
         files |= {each: File(each, kind, top) for each, kind in found if kind}
-    return [files[path] for path in sorted(files)], closed
+    return [files[path] for path in sorted(files)], skipped
 
 
 def kind_of(path: Path) -> Kind | None:
@@ -98,7 +106,7 @@ def _ignores(base: Path, file: Path) -> Ignores:
     return ((base, GitIgnoreSpec.from_lines(lines)),)
 
 
-def _walk(start: Path, inherited: Ignores, closed: dict[Path, OSError]) -> Iterator[Path]:
+def _walk(start: Path, inherited: Ignores, skipped: Skipped) -> Iterator[Path]:
     folders = [(start, inherited)]
     for folder, ignores in folders:
         try:
@@ -106,7 +114,7 @@ def _walk(start: Path, inherited: Ignores, closed: dict[Path, OSError]) -> Itera
                 entries = list(listing)
             ignores += _ignores(folder, folder / ".gitignore")
         except OSError as error:
-            closed[folder] = error
+            skipped.closed[folder] = error
             continue
         if folder != start and _ENVIRONMENT_MARKS & {entry.name for entry in entries}:
             continue
@@ -118,6 +126,8 @@ def _walk(start: Path, inherited: Ignores, closed: dict[Path, OSError]) -> Itera
                 folders.append((path, ignores))
             elif entry.is_file(follow_symlinks=False):
                 yield path
+            elif entry.is_symlink():
+                skipped.links.setdefault(Path(os.path.realpath(path)), set()).add(path)
 
 
 def _is_ignored(path: Path, is_folder: bool, ignores: Ignores) -> bool:

@@ -11,17 +11,27 @@ _LIBRARIES = sys.stdlib_module_names | {"horovod", "keras", "mxnet", "tensorflow
 
 @dataclass(frozen=True)
 class Placement:
-    """`level` counts the dots of a relative import. With `either`, `__package__` decides."""
+    """`level` counts the dots of a relative import. With `either`, `__package__` decides.
+
+    The helper also goes to the folders from which the file is `linked`, and so may be imported.
+    """
 
     folder: Path
     level: int = 0
     either: bool = False
+    linked: frozenset[Path] = frozenset()
+
+    @property
+    def folders(self) -> list[Path]:
+        return [self.folder, *sorted(self.linked)]
 
 
 def place_helper(path: Path, project: Project) -> Placement:
     survey, folder = project.surveys[path], path.parent
     if survey.file.kind == "notebook":
         return Placement(folder)
+    if linked := frozenset(link.parent for link in project.linked_as(path)) - {folder}:
+        return Placement(folder, either=True, linked=linked)
     is_relative = path.stem == "__init__" or any(each.level for each in survey.imports)
     if not project.is_package(folder):
         # Any folder below the project's top can also be imported as a namespace package.
@@ -52,6 +62,8 @@ def _imports_a_sibling(path: Path, project: Project) -> bool:
 
 def _is_inner(folder: Path, top: Path, project: Project) -> bool:
     """A stray `__init__.py` at the project's top does not make that a package."""
+    if folder in project.links:  # Through the link, it has another parent.
+        return False
     parent = folder.parent
     if folder == top or (parent == top and top.name not in project.top_names):
         return False

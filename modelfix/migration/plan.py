@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 from modelfix.findings import Finding
@@ -36,9 +37,10 @@ class Change:
 
 def plan(paths: Sequence[Path], jobs: int) -> tuple[list[Change], int]:
     """The changes, helper modules first, and the number of files that were read."""
-    files, closed = find_files(paths)
+    files, skipped = find_files(paths)
     surveys = list(map(survey, files))
-    project = Project([each for each in surveys if each.file.kind in ("python", "notebook")])
+    code = [each for each in surveys if each.file.kind in ("python", "notebook")]
+    project = Project(code, skipped.links)
     contexts = {
         each.file: _context(each, project)
         for each in project.surveys.values()
@@ -49,7 +51,7 @@ def plan(paths: Sequence[Path], jobs: int) -> tuple[list[Change], int]:
     _draft_the_rest(surveys, project, drafts)
     crossing.report_mixed_programs(project, _ports(drafts))
     _check_shipping(files, drafts)
-    for folder, error in closed.items():
+    for folder, error in skipped.closed.items():
         drafts[folder] = porting.unreadable(File(folder, "job", folder), error.strerror)
     changes = [
         *_helper_changes(project, drafts, contexts),
@@ -113,8 +115,8 @@ def _hold_back_for_broken_helpers(drafts: Drafts, contexts: dict[File, Context])
 
     for file, context in contexts.items():
         port = drafts[file.path].port
-        for front in port.helpers:
-            if reason := problem(context.placement.folder / f"{front.helper}.py", front):
+        for folder, front in product(context.placement.folders, port.helpers):
+            if reason := problem(folder / f"{front.helper}.py", front):
                 message = f"{front.helper}.py cannot be read: {reason}\nMend that, and run again."
                 port.findings.append(at(UNREADABLE_SOURCE, None, message))
 
@@ -161,7 +163,7 @@ def _helper_changes(
     project: Project, drafts: Drafts, contexts: dict[File, Context]
 ) -> Iterator[Change]:
     placements = {file.path: context.placement for file, context in contexts.items()}
-    tops = {context.placement.folder: file.top for file, context in contexts.items()}
+    tops = {folder: file.top for file in contexts for folder in placements[file.path].folders}
     needs = crossing.helper_needs(project, _ports(drafts), placements)
     for (folder, front), names in needs.items():
         file = File(folder / f"{front.helper}.py", "python", tops[folder])

@@ -1,7 +1,7 @@
 """Which files import which, and so which can share a process."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,16 +25,18 @@ class Group:
 
 
 class Project:
-    def __init__(self, surveys: Sequence[Survey]) -> None:
+    def __init__(self, surveys: Sequence[Survey], links: Mapping[Path, set[Path]]) -> None:
+        self.links = links
         self.surveys = {each.file.path: each for each in surveys}
         self.classes = frozenset(name for each in surveys for name in each.classes)
         self.uses_horovod = any(each.on_horovod or each.on_byteps for each in surveys)
         self.importers = defaultdict[Path, list[tuple[Path, Import]]](list)
         self.imported = defaultdict[Path, set[Path]](set)
         self._modules = {
-            path.parent if path.stem == "__init__" else path.with_suffix(""): path
+            name.parent if name.stem == "__init__" else name.with_suffix(""): path
             for path, each in self.surveys.items()
             if each.file.kind == "python"
+            for name in (path, *self.linked_as(path))
         }
         self._roots = defaultdict[tuple[str, ...], dict[Path, Path]](dict)
         for module, path in self._modules.items():
@@ -57,6 +59,10 @@ class Project:
         for path in self.surveys:
             if path not in self.groups:
                 self._gather(path)
+
+    def linked_as(self, path: Path) -> list[Path]:
+        """The links to a file that Python can import."""
+        return sorted(link for link in self.links.get(path, ()) if link.suffix == ".py")
 
     def is_package(self, folder: Path) -> bool:
         return folder in self._modules or (folder / "__init__.py").exists()

@@ -143,11 +143,17 @@ LAYOUT = {
 }
 
 
-def test_the_helper_imports_however_a_script_is_run():
-    migrated({name: f"{text}{HVD}print(hvd.barrier())\n" for name, text in LAYOUT.items()})
+def assert_helper_is_found(*commands):
     for name in helpers():  # Only the import is under test, and BytePS need not be installed.
         Path(name).write_text("def barrier(): return 'found'")
-    for arguments in [
+    for arguments in commands:
+        run = subprocess.run([sys.executable, "-BS", *arguments], capture_output=True, text=True)
+        assert (run.stderr, set(run.stdout.split())) == ("", {"found"}), arguments
+
+
+def test_the_helper_imports_however_a_script_is_run():
+    migrated({name: f"{text}{HVD}print(hvd.barrier())\n" for name, text in LAYOUT.items()})
+    assert_helper_is_found(
         ["top.py"],
         ["-m", "lib.main"],
         ["tools/job.py"],
@@ -156,9 +162,38 @@ def test_the_helper_imports_however_a_script_is_run():
         ["my scripts/one line.py"],
         ["-m", "lib.inner.deep"],
         ["lib/inner/deep.py"],
-    ]:
-        run = subprocess.run([sys.executable, "-BS", *arguments], capture_output=True, text=True)
-        assert (run.stderr, set(run.stdout.split())) == ("", {"found"}), arguments
+    )
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "module"),
+    [
+        ("job/shared.py", "lib/inner/deep.py", "shared"),
+        ("job/own/shared.py", "lib/inner/deep.py", "own.shared"),
+        ("job/shared", "lib/inner", "shared.deep"),
+    ],
+)
+def test_the_helper_imports_through_a_link(link, target, module):
+    write(
+        {
+            "top.py": "from lib.inner import deep\nprint(deep.wait())\n",
+            "lib/__init__.py": "",
+            "lib/inner/__init__.py": "",
+            "lib/inner/deep.py": f"{HVD}def wait(): return hvd.barrier()\n",
+            "job/own/__init__.py": "",
+            "job/main.py": f"from {module} import wait\nprint(wait())\n",
+        }
+    )
+    Path(link).symlink_to(Path(target).absolute())
+    assert migrated({}).exit_code == 0
+    assert_helper_is_found(["top.py"], ["job/main.py"])
+
+
+def test_hvd_is_followed_through_a_link():
+    write({"lib/dist.py": HVD, "job/train.py": "from comm import hvd\nhvd.allgather(x)\n"})
+    Path("job/comm.py").symlink_to("../lib/dist.py")
+    assert migrated({}).exit_code == 0
+    assert "def allgather(" in read(f"job/{HELPER}")
 
 
 def test_a_later_run_appends_to_a_helper_that_was_edited():
