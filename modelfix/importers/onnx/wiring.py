@@ -26,7 +26,7 @@ class Scope:
     """
 
     def __init__(self, proto: GraphProto, path: Path, outer: "Scope | None" = None) -> None:
-        self._path, self._outer = path, outer
+        self._path = path
         self._chain: list[Scope] = [self, *(outer._chain if outer else ())]
         NESTING.check(len(self._chain) - 1, path.name)
         self.undefined: dict[str, None] = outer.undefined if outer else {}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from modelfix.analysis.tensorflow.calls import outer_values, passed_values, splice, with_bodies
 from modelfix.analysis.tensorflow.constants import Constants
-from modelfix.analysis.tensorflow.editing import Editor, become, put_in_order, rewire
+from modelfix.analysis.tensorflow.editing import Editor, become, put_in_order, remove, rewire
 from modelfix.analysis.tensorflow.operators import BRANCHES, MERGES, SWITCHES
 from modelfix.graph import Graph, Node, Value
 
@@ -66,7 +66,6 @@ def _settle_switches(graph: Graph, constants: Constants) -> set[Node]:
             moves[Value(node, 1)] = editor.beside(node).constant(
                 node.inputs.index(live[0]), "int32"
             )
-            node.control_inputs = [each for each in node.control_inputs if each not in dead]
             become(node, "Identity", live[0])
         elif node.op in ("Select", "SelectV2"):
             choice = constants.of(node.inputs[0])
@@ -80,9 +79,7 @@ def _settle_switches(graph: Graph, constants: Constants) -> set[Node]:
         become(switch, "Identity", switch.inputs[0])
         switch.origin = None
     rewire(graph, moves)
-    graph.nodes = [node for node in graph.nodes if node not in dead]
-    if graph.native:
-        graph.native.effects = {k: n for k, n in graph.native.effects.items() if n not in dead}
+    remove(graph, dead)
     put_in_order(graph)
     return dead
 
