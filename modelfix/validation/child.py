@@ -30,6 +30,8 @@ Arrays = list[NDArray[Any]]
 Facts = dict[str, Any]
 Work = Callable[[Facts, list[Arrays]], tuple[Facts, Iterable[Arrays]]]
 
+# The child ended without an answer.
+CRASHED = "crashed"
 # A full disk is no fault of the export or of its source.
 _NO_ROOM = "no room"
 
@@ -76,7 +78,7 @@ def run_child(
         _save(folder, "in", samples)
         status = _wait_for(module, folder, environment)
         if status or not (folder / "facts.json").exists():
-            raise ChildError(ending_of(status, (folder / "log").read_bytes()))
+            raise ChildError(ending_of(status, (folder / "log").read_bytes()), CRASHED)
         facts = json.loads((folder / "facts.json").read_text())
         if facts.get("kind") == _NO_ROOM:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), name)

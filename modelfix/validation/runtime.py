@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from modelfix.findings import shape_text
-from modelfix.validation.child import Arrays, ChildError, Facts, run_child, serve
+from modelfix.validation.child import CRASHED, Arrays, ChildError, Facts, run_child, serve
 
 NO_DEVICE = "no device"
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
@@ -20,7 +20,17 @@ def run_export(
     The facts are the `provider`, its `cpu_nodes`, the `packages`, and why there is `no_cuda`.
     """
     job = {"path": str(path), "device": device, "inner": list(inner)}
-    return run_child(__name__, job, samples, {})
+    try:
+        return run_child(__name__, job, samples, {})
+    except ChildError as error:
+        if error.kind != CRASHED or device == "cpu":
+            raise
+        no_cuda = f"the run on CUDA crashed: {error}"
+    # If this crashes too, the fault is the model's and not the device's.
+    facts, results = run_child(__name__, job | {"device": "cpu"}, samples, {})
+    if device == "cuda":
+        raise ChildError(no_cuda, NO_DEVICE)
+    return facts | {"no_cuda": no_cuda}, results
 
 
 def measure_export(path: Path, sample: Arrays) -> dict[str, int]:
@@ -72,11 +82,10 @@ def _run(
     if device != "cpu":
         try:
             ort.require_gpu()
-            has_gpu = True
-            session = ort.open_on_cuda(model, ort.session_options(folder))
-            return _facts(ort.CUDA, ort.nodes_on(session, ort.CPU), ""), results(session)
+            session, cpu_nodes = ort.open_and_place(model, ort.session_options(folder), samples[0])
+            return _facts(ort.CUDA, cpu_nodes, ""), results(session)
         except Exception as error:  # onnxruntime's errors share no narrower class.
-            no_cuda = str(error)
+            no_cuda, has_gpu = str(error), not isinstance(error, ort.NoGpu)
     # If this fails too, the fault is the model's and not the device's.
     on_cpu = results(ort.open_session(model, ort.session_options(folder)))
     if device == "cuda":

@@ -1,6 +1,7 @@
 """onnxruntime's sessions, and the truth about where they run. For child processes only."""
 
 import ctypes
+import json
 import os
 import re
 import sys
@@ -23,10 +24,15 @@ CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 CUDA_OPTIONS = {"use_tf32": "0"}
 _FLOATS = {"tensor(float16)": "float16", "tensor(float)": "float32", "tensor(double)": "float64"}
 _ERRORS, _FATAL = 3, 4
+_CUDA_ERROR_NO_DEVICE = 100
 
 
 class NoCuda(ChildError):
-    """The message is the cause."""
+    """The model cannot run on CUDA. The message is the cause."""
+
+
+class NoGpu(NoCuda):
+    """The machine has no GPU for CUDA."""
 
 
 def read_model(path: Path) -> tuple[onnx.ModelProto, Path]:
@@ -60,7 +66,6 @@ def open_on_cuda(model: str | bytes, options: Any) -> Any:
     if CUDA not in onnxruntime.get_available_providers():
         raise NoCuda("this onnxruntime is built without CUDA: onnxruntime-gpu has it")
     onnxruntime.preload_dlls()
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     providers = [(CUDA, CUDA_OPTIONS), CPU]
     with _log() as log:
         session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
@@ -78,20 +83,37 @@ def require_gpu() -> None:
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        raise NoCuda("there is no NVIDIA driver on this machine") from None
+        raise NoGpu("there is no NVIDIA driver on this machine") from None
     if status := driver.cuInit(0):
         text = ctypes.c_char_p()
         driver.cuGetErrorString(status, ctypes.byref(text))
-        raise NoCuda(f"the NVIDIA driver says: {(text.value or b'').decode() or status}")
+        error = NoGpu if status == _CUDA_ERROR_NO_DEVICE else NoCuda
+        raise error(f"the NVIDIA driver says: {(text.value or b'').decode() or status}")
 
 
-def nodes_on(session: Any, provider: str) -> list[str]:
-    return [
-        node.name or node.op_type
-        for part in session.get_provider_graph_assignment_info()
-        if part.ep_name == provider
-        for node in part.get_nodes()
-    ]
+def open_and_place(model: str | bytes, options: Any, sample: Arrays) -> tuple[Any, list[str]]:
+    """Open a session on CUDA. Return it, with the nodes that ran on the CPU for this sample.
+
+    A session lists CUDA as its provider even if that took no node. The profile of a run says where
+    each node ran, in every version of onnxruntime.
+    """
+    with tempfile.TemporaryDirectory(prefix="modelfix-") as folder:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(folder, "profile"))
+        session = open_on_cuda(model, options)
+        try:
+            run_session(session, sample, [])
+        finally:
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+    providers = {
+        event["name"].removesuffix("_kernel_time"): event["args"]["provider"]
+        for event in events
+        if event["name"].endswith("_kernel_time")
+        and not event["args"]["op_name"].startswith("Memcpy")
+    }
+    if CUDA not in providers.values():
+        raise NoCuda("none of the model's nodes ran on CUDA")
+    return session, [name for name, provider in providers.items() if provider != CUDA]
 
 
 def run_session(session: Any, sample: Arrays, outputs: Sequence[str]) -> Arrays:
