@@ -7,6 +7,7 @@ from modelfix.api import check, explain, inspect, repair, validate
 from modelfix.findings import Finding, Refusal, Rule, UsageError
 from modelfix.migration.api import migrate
 from modelfix.results import (
+    Assumption,
     Divergence,
     Export,
     FileMigration,
@@ -20,6 +21,7 @@ from modelfix.results import (
 )
 
 __all__ = [
+    "Assumption",
     "Divergence",
     "Export",
     "FileMigration",

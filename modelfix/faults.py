@@ -200,6 +200,16 @@ alone. If other sizes do work, name one with `--input`.""",
     severity="warning",
     optional=True,
 )
+ASSUMPTION = Rule(
+    "MF411",
+    "assumption",
+    """The files do not settle a choice that changes the numbers, so modelfix assumed one.
+
+The export is written, and compared with the source under the same assumption. That cannot show the
+assumption to be wrong, so the verdict is `ran`. If it is right, state it with the flags in the
+message, or in the settings. Answers from your own program, with `--data`, settle it too.""",
+    severity="warning",
+)
 INTERNAL_ERROR = Rule(
     "MF901",
     "internal-error",

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from modelfix.findings import Finding
+from modelfix.results import Assumption
 
 PartialShape = tuple[int | None, ...]
 
@@ -134,6 +135,8 @@ class Model(ABC):
     functions: dict[str, Graph] = field(default_factory=dict)
     weights_path: Path | None = None
     weights: list[Weight] = field(default_factory=list)
+    # What the importer and the transforms had to assume.
+    assumptions: list[Assumption] = field(default_factory=list)
 
     def graphs(self) -> list[Graph]:
         roots = [self.graph, *self.functions.values()]

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from modelfix.findings import Finding
 from modelfix.graph import Graph, Node, Origin, Value
-from modelfix.results import Export
+from modelfix.results import Assumption, Export
 
 # Is told each step as it starts.
 Progress = Callable[[str], None]
@@ -49,6 +49,7 @@ class Inference:
     fetches: list[Fetch]
     notes: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    assumptions: list[Assumption] = field(default_factory=list)
 
 
 # index: below a limit. length: from 1 to a limit. boxes: the images, height and width that they

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelfix import faults
 from modelfix.analysis.details import drawings, renames
 from modelfix.analysis.weights import weight_faults
+from modelfix.assumptions import left_open, warning_for
 from modelfix.findings import Finding, Refusal
 from modelfix.formats import format_of, model_name
 from modelfix.formats.base import Format
@@ -18,11 +19,12 @@ from modelfix.graph import Model, Role
 from modelfix.interface import Inference, Lowered, Progress
 from modelfix.options import Options
 from modelfix.output_folder import OutputFolder
-from modelfix.results import Details, LayerError, ModelReport, Validation, Verdict
+from modelfix.results import Assumption, Details, LayerError, ModelReport, Validation, Verdict
 from modelfix.rules import exit_code
 from modelfix.transforms import transform
 
 if TYPE_CHECKING:
+    from modelfix.validation.recording import Recording
     from modelfix.validation.verdict import Proof
 
 
@@ -41,6 +43,7 @@ class Run:
     validation: Validation | None = None
     layers: tuple[LayerError, ...] = ()
     files: list[Path] = field(default_factory=list)
+    assumptions: list[Assumption] = field(default_factory=list)
 
     @property
     def format(self) -> Format:
@@ -88,6 +91,7 @@ class Run:
         if not self.loads() or not (model := self.model):
             return
         self.findings += transform(model, self.options)
+        self.assumptions += model.assumptions
         if self.blocked:
             return
         if not self.options.onnx and not self.format.is_own_export:
@@ -95,6 +99,7 @@ class Run:
             return
         self.progress(f"{self.path.name}: lowering to ONNX")
         inference = self.inference = self.format.prepare(model, self.options)
+        self.assumptions += inference.assumptions
         needed = {node.name for node in inference.graph.variables if node.role is Role.PARAMETER}
         self.findings += [*inference.findings, *weight_faults(model, needed)]
         self.lowered, findings = self.format.lower(model, inference, self.options)
@@ -131,12 +136,18 @@ class Run:
         ends = inference.feeds, inference.fetches
         probes, work = lowered.probes, lowered.multiplications
         trial = Trial(path, options.device, reference, *ends, probes, work, inference.graph)
-        self._accept(validate(trial, lowered.samples, options, recording))
+        trial = replace(trial, assumptions=tuple(self.assumptions))
+        self._accept(validate(trial, lowered.samples, options, recording), recording)
 
-    def _accept(self, proof: Proof) -> None:
+    def _accept(self, proof: Proof, recording: Recording | None) -> None:
         self.verdict, self.validation, self.layers = proof.verdict, proof.validation, proof.layers
         self.findings += proof.findings
         self.files += map(Path, proof.files)
+        if recording and proof.verdict == "verified":
+            compared = [output.name for output in proof.validation.outputs]
+            self.assumptions = left_open(self.assumptions, recording, compared)
+        if self.assumptions and self.verdict == "verified":
+            self.verdict = "ran"
 
     def _apply_strict(self) -> None:
         if self.options.strict and self.verdict != "verified" and not self.blocked:
@@ -167,7 +178,8 @@ class Run:
             self.lowered.export if self.lowered and (self.validation or not self.blocked) else None
         )
         only_strict = {finding.code for finding in errors} == {faults.NOT_COMPARED.code}
-        findings = tuple(f for f in self.findings if f.code not in self.options.disabled_rules)
+        found = [*self.findings, *map(warning_for, self.assumptions)]
+        findings = tuple(f for f in found if f.code not in self.options.disabled_rules)
         details = Details()
         if self.options.details:
             drawn = drawings(self.drawn_models(), findings)
@@ -185,4 +197,5 @@ class Run:
             validation=self.validation,
             details=details,
             sources=tuple(map(str, self.sources())),
+            assumptions=tuple(self.assumptions),
         )

@@ -30,6 +30,18 @@ class Export:
 
 
 @dataclass(frozen=True)
+class Assumption:
+    """A choice that changes the numbers, and that the files do not settle.
+
+    `choice` is a clause that can follow "if". `flags` are the command-line words that state it.
+    """
+
+    choice: str
+    flags: tuple[str, ...]
+    nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class OutputComparison:
     """One output on the sample where it did worst. The error is None if it is no finite number."""
 
@@ -103,6 +115,7 @@ class ModelReport:
     sources: tuple[str, ...] = field(default=(), metadata=UNLISTED)
     details: Details = field(default=Details(), metadata=UNLISTED)
     seconds: float = field(default=0.0, metadata=UNLISTED, compare=False)
+    assumptions: tuple[Assumption, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ class Gate(Run):
             self.findings.append(outcome.finding)
             options = replace(options, against=None, save_data=None)
         trial, sizes = outcome if isinstance(outcome, tuple) else (alone, [samples])
-        self._accept(validate(trial, sizes, options, recording))
+        self._accept(validate(trial, sizes, options, recording), recording)
         if isinstance(outcome, Mismatch) and self.validation:
             start = divergence_at(outcome.fetch.value.node, None) if outcome.fetch else None
             self.validation = replace(self.validation, first_divergence=start, notes=())
@@ -87,6 +87,7 @@ class Gate(Run):
         self, alone: Trial, own: OnnxModel, export: Export, samples: list[SampleInput]
     ) -> tuple[Trial, Sizes] | Mismatch:
         source, model, inference = self._prepared_source(export)
+        self.assumptions += [*model.assumptions, *inference.assumptions]
         feeds = match_inputs(export.inputs, inference.feeds)
         is_keyed = source.format.has_signature(model) and not self.options.outputs
         fetches = match_outputs(export.outputs, inference.fetches, is_keyed)
@@ -115,6 +116,7 @@ class Gate(Run):
             multiplications=lowered.multiplications if lowered else 0,
             graph=inference.graph,
             open_constants=frozenset(each.name for each in export.inputs),
+            assumptions=tuple(self.assumptions),
         )
         return trial, sizes
 

@@ -141,10 +141,19 @@ def conclusion(model: ModelReport, checking: bool) -> str:
         return counted(remaining, "error") + (" remains" if remaining == 1 else " remain")
     if not validation:
         return "the export was not validated" if model.export else "no export was asked for"
+    is_compared = model.export and len(validation.outputs) == len(model.export.outputs)
+    if model.assumptions and is_compared:
+        first, *rest = (printable(assumption.choice) for assumption in model.assumptions)
+        more = f", and {counted(len(rest), 'more assumption')} above" if rest else ""
+        return f"{_agreement(validation)}; on the condition that {first}{more}"
     if remaining:
         return "--strict asks for more: the numbers are not proved"
     if model.verdict == "ran":
         return f"valid, and runs on {validation.provider}; its numbers are not proved"
+    return _agreement(validation)
+
+
+def _agreement(validation: Validation) -> str:
     worst = max(validation.outputs, key=lambda output: output.max_abs_error or 0)
     return (
         f"agrees with {validation.reference}, on {validation.provider}; "

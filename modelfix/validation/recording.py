@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,12 @@ from modelfix.faults import BAD_DATA, CANNOT_WRITE, INTERFACE_MISMATCH
 from modelfix.findings import Refusal, listed, shape_text
 from modelfix.importers.files import impostor
 from modelfix.output_folder import write_whole
-from modelfix.results import Export, TensorInfo
+from modelfix.results import Assumption, Export, TensorInfo
 
 Named = dict[str, NDArray[Any]]
 
 # {"format": 1, "reference": ..., "outputs": [names], "rtol": {name: number}}, as text.
+# If the answers are a source framework's, "assumptions" lists what that run assumed.
 HEADER = "__modelfix__"
 FORMAT = 1
 LARGEST_DATA_BYTES = 2**32
@@ -30,13 +31,18 @@ LARGEST_DATA_BYTES = 2**32
 
 @dataclass(frozen=True)
 class Recording:
-    """`rtol` has the outputs whose tolerance the source's own nature widened."""
+    """`rtol` has the outputs whose tolerance the source's own nature widened.
+
+    `assumptions` are those under which the answers were computed: none, if they come from the
+    user's own program. It is None if that is unknown, as for an export's own outputs.
+    """
 
     reference: str
     inputs: list[Named]
     outputs: list[Named]
     rtol: dict[str, float]
     notes: list[str]
+    assumptions: tuple[Assumption, ...] | None
 
 
 class _Fault(Exception):
@@ -63,16 +69,24 @@ def read_recording(path: Path, export: Export) -> Recording:
     outputs = [{name: each[name] for name in names if name in each} for each in samples]
     origin = f" (from {header['reference']})" if header else ""
     reference = f"the answers in {path.name}{origin}"
-    return Recording(reference, inputs, outputs, header.get("rtol", {}), notes)
+    assumptions = header["assumptions"] if header else ()
+    return Recording(reference, inputs, outputs, header.get("rtol", {}), notes, assumptions)
 
 
 def write_recording(
-    path: Path, reference: str, samples: Sequence[Named], outputs: list[str], rtol: dict[str, float]
+    path: Path,
+    reference: str,
+    samples: Sequence[Named],
+    outputs: list[str],
+    rtol: dict[str, float],
+    assumptions: Sequence[Assumption] | None,
 ) -> None:
     if path.exists() and not _is_recording(path):
         message = f"--save-data {path} exists and is no recording, so it was left as it is"
         raise Refusal(CANNOT_WRITE.unfixed(f"{message}\nChoose another name"))
     header = {"format": FORMAT, "reference": reference, "outputs": outputs, "rtol": rtol}
+    if assumptions is not None:
+        header["assumptions"] = [*map(asdict, assumptions)]
     arrays: dict[str, Any] = {HEADER: np.array(json.dumps(header))}
     arrays |= {f"{n}/{name}": x for n, sample in enumerate(samples) for name, x in sample.items()}
     np.savez(content := io.BytesIO(), **arrays)
@@ -134,9 +148,20 @@ def _header(array: NDArray[Any]) -> dict[str, Any]:
             raise _Fault(f"has the format {header['format']}, and this modelfix reads {FORMAT}")
         rtol = {name: float(value) for name, value in header["rtol"].items()}
         outputs = [*map(str, header["outputs"])]
-        return {"reference": str(header["reference"]), "outputs": outputs, "rtol": rtol}
+        stored = header.get("assumptions")
+        return {
+            "reference": str(header["reference"]),
+            "outputs": outputs,
+            "rtol": rtol,
+            "assumptions": None if stored is None else tuple(map(_assumption, stored)),
+        }
     except (ValueError, KeyError, TypeError, AttributeError):
         raise _Fault(f"is damaged: {HEADER} cannot be read\nRecord it again") from None
+
+
+def _assumption(stored: Mapping[str, Any]) -> Assumption:
+    flags, nodes = (tuple(map(str, stored[key])) for key in ("flags", "nodes"))
+    return Assumption(str(stored["choice"]), flags, nodes)
 
 
 def _samples(arrays: Mapping[str, NDArray[Any]], export: Export) -> list[Named]:

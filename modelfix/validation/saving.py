@@ -40,4 +40,7 @@ def save_data(path: Path, trial: Trial, evidence: Evidence, options: Options) ->
                     widened[fetch.name] = share
         samples.append(arrays)
     reference = evidence.source.get("name", "an earlier run of the export itself")
-    write_recording(path, reference, samples, [fetch.name for fetch in trial.fetches], widened)
+    # An export's own outputs say nothing of its source, unless the export rests on an assumption.
+    assumptions = trial.assumptions if evidence.source or trial.assumptions else None
+    outputs = [fetch.name for fetch in trial.fetches]
+    write_recording(path, reference, samples, outputs, widened, assumptions)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from modelfix.graph import Graph
 from modelfix.interface import Feed, Fetch, Place, Probe
+from modelfix.results import Assumption
 from modelfix.validation.child import Arrays, ChildError, Facts
 from modelfix.validation.references import NO_SOURCE, Reference
 from modelfix.validation.runtime import measure_export, run_export
@@ -33,6 +34,8 @@ class Trial:
     graph: Graph | None = None
     is_foreign: bool = False
     open_constants: frozenset[str] = frozenset()
+    # What the reference was told without evidence, and so cannot contradict.
+    assumptions: tuple[Assumption, ...] = ()
 
     @property
     def needs_pairing(self) -> bool:
