@@ -37,7 +37,11 @@ FRONT_ENDS = (  # The longest name comes first.
         f"{_TENSORFLOW}import byteps.keras as bps_keras\nimport keras\n",
         (*_GRAPHS, "keras"),
     ),
-    FrontEnd("torch", "import byteps.torch as bps\n", ("common", "torch", "torch_training")),
+    FrontEnd(
+        "torch",
+        "import byteps.torch as bps\n",
+        ("common", "torch", "torch_optimizer", "torch_training"),
+    ),
     FrontEnd("mxnet", "import byteps.mxnet as bps\n", ("common", "mxnet")),
 )
 DATA_SERVICE = FrontEnd("tensorflow.data", "", ("data_service",), whole="tf_data")
