@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.migration.support")
+pytest.register_assert_rewrite("tests.migration.results", "tests.migration.support")

@@ -1,4 +1,4 @@
-"""What can be said of the helper modules without BytePS. test_workers.py runs them."""
+"""What can be said of the helper modules without BytePS. test_arithmetic.py runs them."""
 
 import ast
 import builtins
@@ -9,7 +9,7 @@ import pytest
 
 from modelfix.migration.helpers import helper_source, offered
 from modelfix.migration.horovod import FRONT_ENDS
-from tests.migration.test_workers import PROGRAMS
+from tests.migration.results import PROGRAMS
 
 each_front_end = pytest.mark.parametrize("front", FRONT_ENDS, ids=lambda front: front.name)
 

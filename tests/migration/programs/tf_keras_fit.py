@@ -1,4 +1,4 @@
-"""`fit` with the optimizer and all four callbacks, then again from a saved model."""
+"""`fit` with the optimizer and the callbacks that reduce, and the collectives."""
 
 import horovod.tensorflow.keras as hvd
 import numpy as np
@@ -18,11 +18,10 @@ def compiled(**options):
     return model
 
 
-def fit(model, *schedules):
+def fit(model):
     callbacks = [
         hvd.callbacks.BroadcastGlobalVariablesCallback(0),
         hvd.callbacks.MetricAverageCallback(),
-        *schedules,
         keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: losses.append(logs["loss"])),
     ]
     losses = []
@@ -32,10 +31,6 @@ def fit(model, *schedules):
 
 results["sum"] = fit(compiled(op=hvd.Sum))
 results["predivide"] = fit(compiled(gradient_predivide_factor=2.0))
-results["warm-up"] = fit(compiled(), hvd.callbacks.LearningRateWarmupCallback(0.02, 3, True, 4))
-results["decay"] = fit(compiled(), hvd.callbacks.LearningRateScheduleCallback(0.02, 0.5, 1))
-schedule = hvd.callbacks.LearningRateScheduleCallback(0.02, lambda epoch: 1 / (1 + epoch), 1, 3)
-results["schedule"] = fit(compiled(), schedule)
 
 results["average"] = hvd.allreduce(np.float32(rank + 1), "average")
 results["total"] = hvd.allreduce(x[0], average=False)

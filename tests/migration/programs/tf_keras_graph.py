@@ -8,6 +8,7 @@ from record import normal, save
 tf.compat.v1.disable_eager_execution()
 hvd.init()
 keras = tf.keras
+SGD = getattr(keras.optimizers, "legacy", keras.optimizers).SGD
 
 
 def network(rank):
@@ -24,9 +25,9 @@ def fit(model, optimizer, x, batch_size):
 
 model = network(hvd.rank())
 hvd.broadcast_global_variables(1)
-optimizer = hvd.DistributedOptimizer(keras.optimizers.SGD(0.02), backward_passes_per_step=2)
+optimizer = hvd.DistributedOptimizer(SGD(0.02), backward_passes_per_step=2)
 got = fit(model, optimizer, normal(hvd.rank(), 16, 4), 4)
 
 together = np.stack([normal(rank, 16, 4) for rank in range(2)], axis=1).reshape(32, 4)
-want = fit(network(1), keras.optimizers.SGD(0.04), together, 16)
+want = fit(network(1), SGD(0.04), together, 16)
 save(hvd.rank(), {"got": got, "want": want})

@@ -1,0 +1,19 @@
+from byteps.core import (
+    compression,
+    declare,
+    init,
+    local_rank,
+    local_size,
+    push,
+    rank,
+    shutdown,
+    size,
+)
+
+Compression = compression(lambda array, dtype: array.astype(dtype or "float16", copy=False))
+byteps_declare_tensor = declare
+
+
+def byteps_push_pull(array, name, priority, is_average):
+    assert not is_average
+    array[:] = push(name, array.asnumpy())()

@@ -1,0 +1,48 @@
+"""`run.py MODULES SCRIPT...` runs each script on two processes, in the script's folder.
+
+The MODULES, separated by commas, are imported once, before the processes are forked.
+"""
+
+import os
+import runpy
+import sys
+from importlib import import_module
+from multiprocessing import get_context
+from multiprocessing.connection import wait
+from pathlib import Path
+
+import numpy as np
+
+from byteps import core
+
+
+def work(script, rank, pipe):
+    core.pipe = pipe
+    os.environ.update(DMLC_NUM_WORKER="2", DMLC_WORKER_ID=str(rank))
+    os.environ.update(BYTEPS_LOCAL_SIZE="1", BYTEPS_LOCAL_RANK="0")
+    os.chdir(script.parent)
+    sys.path.insert(0, str(script.parent))
+    runpy.run_path(str(script), run_name="__main__")
+
+
+def run(script):
+    forking = get_context("fork")
+    pipes = enumerate(forking.Pipe())
+    workers = [forking.Process(target=work, args=(script, *each), daemon=True) for each in pipes]
+    for worker in workers:
+        worker.start()
+    running = {worker.sentinel: worker for worker in workers}
+    while running:
+        worker = running.pop(wait(list(running))[0])
+        worker.join()
+        if worker.exitcode:
+            sys.exit(f"{script.name} failed")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "mxnet":
+        np.bool = bool  # MXNet reads this alias, which NumPy 1.24 removed.
+    for module in sys.argv[1].split(","):
+        import_module(module)
+    for name in sys.argv[2:]:
+        run(Path(name).resolve())
