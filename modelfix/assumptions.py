@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelfix.faults import ASSUMPTION
 from modelfix.findings import Finding
+from modelfix.options import InputRequest, Options, parse_constants, parse_pairs
 from modelfix.results import Assumption
 
 if TYPE_CHECKING:
@@ -26,6 +29,32 @@ def warning_for(assumption: Assumption) -> Finding:
         f"If that is right, pass {flags}\nAnswers from your own program, with --data, settle it too"
     )
     return ASSUMPTION.unfixed(message, assumption.nodes)
+
+
+def as_if_stated(options: Options, assumptions: Sequence[Assumption]) -> Options:
+    """Return the options that a user would have, had they passed the flags of each assumption.
+
+    These are all that a reference is told. So it runs on the condition that the report names.
+    """
+    for assumption in assumptions:
+        for flag, text in zip(assumption.flags[::2], assumption.flags[1::2], strict=True):
+            options = _with_flag(options, flag, text)
+    return options
+
+
+def _with_flag(options: Options, flag: str, text: str) -> Options:
+    match flag:
+        case "--params":
+            return replace(options, params=Path(text))
+        case "--input":
+            return replace(options, inputs=(*options.inputs, InputRequest(text)))
+        case "--set":
+            return replace(options, constants={**options.constants, **parse_constants([text])})
+        case "--rename-key":
+            return replace(
+                options, key_renames={**options.key_renames, **parse_pairs(flag, [text])}
+            )
+    raise ValueError(f"{flag} states no assumption")
 
 
 def left_open(

@@ -152,6 +152,10 @@ class Model(ABC):
             node.weight.key = name
         node.name = name
 
+    def source_key(self, variable: Node) -> str:
+        """Return the key that a variable asked for in the source file, before any rename."""
+        return variable.origin.name if variable.origin else variable.name
+
     def bind_weights(self) -> None:
         """Give each variable the weight whose key is its name."""
         by_key = {weight.key: weight for weight in self.weights}

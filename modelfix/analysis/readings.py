@@ -1,10 +1,14 @@
-"""The ways in which stored keys can be read as a graph's names, if they differ by a prefix."""
+"""The ways in which stored keys can be read as a graph's names, where the two differ.
+
+If some weights are found under their own names, the two files name things alike. A layer that is
+then without weights is missing, and never takes another layer's tensors because their shapes fit.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from modelfix.analysis.shapes import compatible
 from modelfix.graph import Node, Role, Weight
@@ -18,16 +22,44 @@ _LAYER_AND_PART = re.compile(
 )
 
 
-def readings(variables: list[Node], weights: list[Weight]) -> list[Reading]:
-    """Different readings that give each parameter a weight of its shape. Two show a doubt."""
-    # Some savers end their keys with a tensor's `:0`, and some do not.
-    by_key = {w.key.removesuffix(":0") + end: w for w in weights for end in ("", ":0")}
-    by_key |= {weight.key: weight for weight in weights}
-    candidates = chain(_prefix_swaps(variables, by_key), _counter_shifts(variables, weights))
-    found = _distinct(reading for reading in candidates if is_complete(variables, reading))
-    if not found and not any("." in key for key in by_key):
-        found = _distinct(_by_shape(variables, weights))
-    return found
+class Candidate(NamedTuple):
+    """A reading, and what it assumes: a clause, or "" if the files settle it."""
+
+    reading: Reading
+    assumes: str
+
+
+def readings(variables: list[Node], weights: list[Weight], own: set[str]) -> list[Candidate]:
+    """Return up to two different readings that give each parameter a weight of its shape.
+
+    `own` are the names of the parameters that the file stores under those very names.
+    """
+    candidates = chain(
+        _prefix_swaps(variables, weights, own), _counter_shifts(variables, weights, own)
+    )
+    found = _distinct(each for each in candidates if is_complete(variables, each.reading))
+    if found or own or any("." in weight.key for weight in weights):
+        return found
+    return _distinct(
+        Candidate(reading, assumed_by_order(variables, weights, reading))
+        for reading in _by_shape(variables, weights)
+    )
+
+
+def assumed_by_order(variables: list[Node], weights: list[Weight], reading: Reading) -> str:
+    """Return what a reading by order or by shape assumes, or "" if the shapes allow no other."""
+    stored = layers(((name, weight.shape) for name, weight in reading.items()), _split)
+    wanted = layers(((node.name, node) for node in variables if node.name in reading), _split)
+    trained = [
+        frozenset(stored[layer].items())
+        for layer, nodes in wanted.items()
+        if any(node.role is Role.PARAMETER for node in nodes.values())
+    ]
+    if len(set(trained)) < len(trained):
+        return "stored layers of one shape belong to the graph's layers in their order"
+    if _kept(variables, reading) or not _uses_all(weights, reading):
+        return "the stored layers are the graph's layers under other names"
+    return ""
 
 
 def is_complete(variables: list[Node], reading: Reading) -> bool:
@@ -61,14 +93,27 @@ def counters(name: str) -> tuple[str, tuple[int, ...]]:
     return re.sub("[0-9]+", "#", name), tuple(map(int, re.findall("[0-9]+", name)))
 
 
-def _distinct(found: Iterable[Reading]) -> list[Reading]:
-    unique: list[Reading] = []
-    for reading in found:
-        if reading not in unique:
-            unique.append(reading)
+def _distinct(found: Iterable[Candidate]) -> list[Candidate]:
+    unique: list[Candidate] = []
+    for candidate in found:
+        if all(candidate.reading != other.reading for other in unique):
+            unique.append(candidate)
         if len(unique) == 2:
             break
     return unique
+
+
+def _kept(variables: list[Node], reading: Reading) -> set[str]:
+    """Return the names of the parameters that keep the weight that they already have."""
+    parameters = (node for node in variables if node.role is Role.PARAMETER and node.weight)
+    return {node.name for node in parameters if reading.get(node.name) is node.weight}
+
+
+def _uses_all(weights: list[Weight], reading: Reading) -> bool:
+    """Return whether only counters and an optimizer's slots are left over."""
+    used = set(reading.values())
+    slots = tuple(weight.key.removesuffix(":0") + "/" for weight in used)
+    return all(w in used or not w.shape or w.key.startswith(slots) for w in weights)
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -76,56 +121,92 @@ def _split(name: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else ("", name)
 
 
-def _prefix_swaps(variables: list[Node], by_key: dict[str, Weight]) -> Iterator[Reading]:
-    """Each reading in which one start of the graph's names stands for one start of the keys."""
+def _prefix_swaps(
+    variables: list[Node], weights: list[Weight], own: set[str]
+) -> Iterator[Candidate]:
+    """Yield each reading in which one start of the graph's names stands for one of the keys."""
+    # Some savers end their keys with a tensor's `:0`, and some do not.
+    by_key = {w.key.removesuffix(":0") + end: w for w in weights for end in ("", ":0")}
+    by_key |= {weight.key: weight for weight in weights}
     lost = [node.name for node in variables if node.role is Role.PARAMETER and not node.weight]
-    part = _split(lost[0])[1]
-    for key in (key for key in by_key if key.endswith(part)):
+    is_one_layer = len({_split(name)[0] for name in lost}) == 1
+    for ours, theirs in _starts(lost, by_key):
+        reading = {node.name: node.weight for node in variables if node.weight}
+        for node in (node for node in variables if node.name.startswith(ours)):
+            if weight := by_key.get(theirs + node.name[len(ours) :]):
+                reading[node.name] = weight
+        kept, uses_all = _kept(variables, reading), _uses_all(weights, reading)
+        is_respelt = re.sub("[_/.]", "", ours) == re.sub("[_/.]", "", theirs)
+        if kept & own:
+            is_scope = not is_one_layer and (ours.startswith(theirs) or theirs.startswith(ours))
+        else:
+            is_scope = (
+                not is_one_layer
+                or uses_all
+                or "" in (ours, theirs)
+                or _differ_in_numbers(ours, theirs)
+            )
+        if is_respelt or is_scope:
+            is_settled = not kept and (uses_all or is_respelt)
+            assumes = (
+                f"the keys that start with {theirs!r} are the weights that start with {ours!r}"
+            )
+            yield Candidate(reading, "" if is_settled else assumes)
+
+
+def _differ_in_numbers(one: str, other: str) -> bool:
+    return counters(one)[0] == counters(other)[0]
+
+
+def _starts(names: list[str], keys: Mapping[str, Weight]) -> Iterator[tuple[str, str]]:
+    """Yield each start of all the names with a start that turns them all into keys."""
+    name = names[0]
+    part = _split(name)[1]
+    for key in (key for key in keys if key.endswith(part)):
         # Only the scope may differ: the end that the two have in common includes the part.
-        for length in range(len(part), min(len(key), len(lost[0])) + 1):
-            if length and key[-length] != lost[0][-length]:
-                break
-            ours, theirs = lost[0][: len(lost[0]) - length], key[: len(key) - length]
-            if not all(n.startswith(ours) and theirs + n[len(ours) :] in by_key for n in lost):
-                continue
-            swapped = {
-                node.name: by_key.get(theirs + node.name[len(ours) :])
-                for node in variables
-                if node.name.startswith(ours)
-            }
-            kept = {node.name: node.weight for node in variables if node.weight}
-            yield kept | {name: weight for name, weight in swapped.items() if weight}
+        for length in range(min(len(key), len(name)), len(part) - 1, -1):
+            ours, theirs = name[: len(name) - length], key[: len(key) - length]
+            if all(n.startswith(ours) and theirs + n[len(ours) :] in keys for n in names) and (
+                name[len(ours) :] == key[len(theirs) :]
+            ):
+                yield ours, theirs
 
 
-def _counter_shifts(variables: list[Node], weights: list[Weight]) -> Iterator[Reading]:
-    """The reading in which each kind of layer is numbered from another start."""
-    parameters = ((node.name, node) for node in variables if node.role is Role.PARAMETER)
-    ours = _families(layers(parameters, _split))
-    theirs = _families(layers(((weight.key, weight) for weight in weights), _split))
+def _counter_shifts(
+    variables: list[Node], weights: list[Weight], own: set[str]
+) -> Iterator[Candidate]:
+    """Yield the reading in which each kind of layer is numbered from another start, if any."""
+    theirs = _families((weight.key, weight) for weight in weights)
     reading: Reading = {}
-    for family, members in ours.items():
+    largest_moved = 0
+    for family, members in _families((node.name, node) for node in variables).items():
         stored = theirs.get(family, [])
-        if len(stored) != len(members):
-            return
-        pairs = list(zip(members, stored, strict=True))
+        pairs = list(zip(members, stored, strict=False))
         shifts = {tuple(b - a for a, b in zip(x, y, strict=True)) for (x, _), (y, _) in pairs}
-        if len(shifts) > 1 or not all(layer_fits(nodes, parts) for (_, nodes), (_, parts) in pairs):
-            return
-        for (_, nodes), (_, parts) in pairs:
-            reading |= {node.name: parts[part] for part, node in nodes.items()}
-    yield reading
+        if len(stored) == len(members) and len(shifts) == 1:
+            reading |= {node.name: weight for (_, node), (_, weight) in pairs}
+            largest_moved = max(largest_moved, len(members) if any(shifts.pop()) else 0)
+        else:
+            reading |= {node.name: node.weight for _, node in members if node.weight}
+    # A lone layer with a new number, beside layers that kept theirs, is a head that was replaced.
+    if largest_moved > 1 or not _kept(variables, reading) & own:
+        yield Candidate(reading, assumed_by_order(variables, weights, reading))
 
 
-def _families(by_layer: dict[str, Item]) -> dict[str, list[tuple[tuple[int, ...], Item]]]:
+def _families(named: Iterable[tuple[str, Item]]) -> dict[str, list[tuple[tuple[int, ...], Item]]]:
+    """Group items whose names differ in numbers alone. Each group is sorted by those numbers."""
     families = defaultdict(list)
-    for layer in sorted(by_layer, key=counters):
-        family, numbers = counters(layer)
-        families[family].append((numbers, by_layer[layer]))
-    return families
+    for name, item in named:
+        # TensorFlow calls the first of a kind `dense`, and the second `dense_1`.
+        words = re.findall(r"([^\W\d_]+|^)((?:[_.]?\d+)*)([_/.]?)", name.removesuffix(":0"))
+        family = " ".join(word + separator for word, _, separator in words)
+        numbers = tuple(n for _, digits, _ in words for n in (*counters(digits)[1], 0, 0, 0)[:3])
+        families[family].append((numbers, item))
+    return {family: sorted(found, key=lambda each: each[0]) for family, found in families.items()}
 
 
 def _by_shape(variables: list[Node], weights: list[Weight]) -> list[Reading]:
-    """Readings in which each layer without weights takes an unused layer of its shapes."""
+    """Return the readings in which the stored layers are the graph's, all under other names."""
     kept = {node.name: node.weight for node in variables if node.weight}
     lost = ((n.name, n) for n in variables if n.role is Role.PARAMETER and not n.weight)
     unused = layers(((w.key, w) for w in weights if w.key not in kept), _split).values()
@@ -136,7 +217,16 @@ def _by_shape(variables: list[Node], weights: list[Weight]) -> list[Reading]:
     choices.sort(key=lambda choice: len(choice[1]))
     # Layers take their first free choice, and then their last: the same, if none has a choice.
     both = [kept | _take(choices, end) for end in (0, -1)]
-    return both if all(is_complete(variables, reading) for reading in both) else []
+    if not all(is_complete(variables, each) and _uses_all(weights, each) for each in both):
+        return []
+    # Where some layers are called alike under another scope, the others are not the same layers.
+    alike = {_word(name) == _word(w.key) for name, w in both[0].items() if name not in kept}
+    return both if len(alike) == 1 else []
+
+
+def _word(name: str) -> list[str]:
+    """Return the last word of a weight's layer, such as `dense` for `net0_dense3_bias`."""
+    return re.findall(r"[^\W\d_]+", _split(name)[0])[-1:]
 
 
 def _take(choices: list[tuple[dict[str, Node], list[dict[str, Weight]]]], end: int) -> Reading:

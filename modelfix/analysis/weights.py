@@ -51,8 +51,9 @@ def _missing_message(model: Model, missing: list[str], total: int) -> str:
             f"pass --params {shlex.quote(str(other))}"
         )
     used = {node.weight for node in model.graph.variables}
+    advice += "\nIf they are stored under other keys, say which with --rename-key OLD=NEW"
     if unused := [weight.key for weight in model.weights if weight not in used]:
-        advice += f"\nIf they are among the unused keys, use --rename-key OLD=NEW: {listed(unused)}"
+        advice += f". These are unused: {listed(unused)}"
     return (
         f"{model.weights_path.name} has no tensor for {len(missing):,} of the graph's "
         f"{counted(total, 'weight')}\n{listed(missing)}\n{advice}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelfix.analysis.mxnet.training import labels, needing, predictions
+from modelfix.assumptions import as_if_stated
 from modelfix.findings import Finding
 from modelfix.formats.base import Format
 from modelfix.graph import Model, Role
@@ -53,14 +54,18 @@ class MXNetFormat(Format):
         return lower(model.graph, inference, options.opset)
 
     def reference(self, model: Model, inference: Inference, options: Options) -> Reference:
+        from modelfix.validation.references.keys import Renames
         from modelfix.validation.references.mxnet import MXNetReference
 
-        keys = {
-            node.origin.name: node.weight.stored_key
-            for node in model.graph.variables
-            if node.origin and node.weight and node.origin.name != node.weight.stored_key
-        }
-        return MXNetReference(model.path, model.weights_path, keys, len(model.graphs()) > 1)
+        stated = as_if_stated(options, [*model.assumptions, *inference.assumptions])
+        named = {*stated.constants, *(request.name for request in stated.inputs)}
+        return MXNetReference(
+            model.path,
+            model.weights_path,
+            Renames(stated.key_renames, stated.renames),
+            [feed.place.origin.name for feed in inference.feeds if feed.name in named],
+            has_subgraphs=len(model.graphs()) > 1,
+        )
 
     def inspect(
         self, model: Model, inference: Inference | None, lowered: Lowered | None

@@ -62,8 +62,9 @@ class OnnxFormat(Format):
         from modelfix.validation.references.onnx import OnnxReference
 
         own = cast("OnnxModel", model)
-        opsets = {each.domain: each.version for each in own.shell.opset_import}
-        return OnnxReference(model.path, own.shell.ir_version, opsets, own.target_opset)
+        others = (each for each in own.shell.opset_import if each.domain not in ("", "ai.onnx"))
+        domains = {each.domain: each.version for each in others}
+        return OnnxReference(model.path, options.asked_opset, own.shell.ir_version, domains)
 
     def inspect(
         self, model: Model, inference: Inference | None, lowered: Lowered | None

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from modelfix.assumptions import as_if_stated
 from modelfix.findings import Finding, Refusal
 from modelfix.formats.base import Format
 from modelfix.graph import Model, Role
@@ -13,6 +14,8 @@ from modelfix.importers.tensorflow import locate
 from modelfix.interface import Inference, Lowered
 from modelfix.options import Options
 from modelfix.results import Inspection, TensorInfo
+from modelfix.transforms import transform
+from modelfix.transforms.tensorflow import aliased_variables
 
 if TYPE_CHECKING:
     from modelfix.importers.tensorflow.model import LoadedModel
@@ -44,11 +47,16 @@ class TensorFlowFormat(Format):
     def load(self, source: Path, options: Options) -> Model:
         from modelfix.importers.tensorflow.model import load
 
-        return load(source, options.params)
+        return load(source, options.params, options.key_renames)
 
     def prepare(self, model: Model, options: Options) -> Inference:
         from modelfix.prepare.tensorflow import prepare
 
+        if _own(model).has_merged_inputs:
+            # The repair is for one replica. An export must take what each of them took.
+            model = self.load(model.path, options)
+            _own(model).keeps_inputs = True
+            transform(model, options)
         return prepare(_own(model), options)
 
     def lower(
@@ -70,34 +78,30 @@ class TensorFlowFormat(Format):
             return None, [*refusal.findings]
 
     def reference(self, model: Model, inference: Inference, options: Options) -> Reference:
-        from modelfix.analysis.tensorflow.averages import shadows
-        from modelfix.importers.tensorflow.checkpoint import StoredWeight
+        from modelfix.validation.references.keys import Renames
         from modelfix.validation.references.tensorflow import TensorFlowReference
 
         own = _own(model)
         assert own.document
-        weights = {node: node.weight for node in own.graph.variables}
-        weights |= shadows(own) if options.ema else {}
-        weights |= {twin: weights[primary] for twin, (primary, _) in own.twins.items()}
-        changed = (node for node in own.graph.nodes if node.native and node.op != node.native.op)
+        stated = as_if_stated(options, [*model.assumptions, *inference.assumptions])
+        checkpoints = {
+            str(each): str(each) for each in locate.checkpoints_in(own.document.path.parent)
+        }
+        if own.checkpoint:
+            checkpoints[str(own.checkpoint.prefix)] = own.checkpoint.readable_as
+        set_by_user = {name.removesuffix(":0") for name in stated.constants}
+        constants = (feed for feed in inference.feeds if feed.constant is not None)
         return TensorFlowReference(
             graph=str(own.document.path),
             message=own.document.message.DESCRIPTOR.name,
             is_text=own.document.is_text,
-            checkpoint=own.checkpoint.readable_as if own.checkpoint else None,
-            keys={
-                node.native.name: (weight.stored_key, own.restored[node].part)
-                for node, weight in weights.items()
-                if isinstance(weight, StoredWeight)
-            },
-            emptied=[node.native.name for node, twin in own.twins.items() if twin.is_summed],
-            copied=[node.native.name for node in changed if node.op == "Snapshot"],
-            replicas={
-                f"{node.native.name}:{port}": f"{first.native.name}:{its_port}"
-                for (node, port), (first, its_port) in own.tower_tensors.items()
-                if node.native and first.native
-            },
-            world_size=own.world_size,
+            checkpoints=checkpoints,
+            params=str(locate.prefix_of(stated.params)) if stated.params else None,
+            renames=Renames(stated.key_renames, stated.renames),
+            ema=stated.ema,
+            world_size=stated.world_size,
+            copies_aliases=aliased_variables.RULE.code not in stated.disabled_rules,
+            unstated=[feed.place for feed in constants if feed.name not in set_by_user],
         )
 
     def inspect(

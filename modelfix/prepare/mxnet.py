@@ -1,5 +1,6 @@
 """Cut an MXNet graph between its inputs and outputs, leaving out labels and losses."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from modelfix.analysis.mxnet.operators import canonical, current_attributes
@@ -10,6 +11,7 @@ from modelfix.graph import Graph, Model, Node, Role, Value, downstream, upstream
 from modelfix.interface import Feed, Fetch, Inference, Place
 from modelfix.options import InputRequest, Options
 from modelfix.prepare.lookup import Lookup
+from modelfix.results import Assumption
 
 
 def prepare(model: Model, options: Options) -> Inference:
@@ -43,7 +45,15 @@ def prepare(model: Model, options: Options) -> Inference:
         for fetch, value in zip(fetches, graph.outputs, strict=True)
     ]
     findings = [*lookup.findings, *_randomness(graph, draws)]
-    return Inference(graph, feeds, fetches, notes, findings)
+    assumptions = [*_stored_inputs(model, [feed for feed in feeds if feed.name not in flags])]
+    return Inference(graph, feeds, fetches, notes, findings, assumptions)
+
+
+def _stored_inputs(model: Model, feeds: list[Feed]) -> Iterator[Assumption]:
+    keys = {weight.key for weight in model.weights}
+    for name in (feed.name for feed in feeds if feed.name in keys):
+        choice = f"{name} is an input, though the weights file holds a tensor of that name"
+        yield Assumption(choice, ("--input", name), (name,))
 
 
 def _place(value: Value, head: int | None = None) -> Place:

@@ -48,13 +48,9 @@ def _apply_to_keys(
 
 def _plan(flag: str, renames: Mapping[str, str], *namespaces: list[str]) -> dict[str, str]:
     """Each name that changes, with its new form."""
-    longest_first = sorted(renames, key=len, reverse=True)
-    new_names, used = {}, set()
-    for name in {name for names in namespaces for name in names}:
-        old = next((old for old in longest_first if _starts_with(name, old)), None)
-        if old is not None:
-            new_names[name] = renames[old] + name.removeprefix(old)
-            used.add(old)
+    starts = {name: _start_of(name, renames) for names in namespaces for name in names}
+    new_names = {name: renamed(name, renames) for name, old in starts.items() if old is not None}
+    used = set(starts.values())
     faults = [f"{flag} {old}={renames[old]}: no name starts so" for old in renames.keys() - used]
     for names in namespaces:
         faults += [f"{flag} would {clash}" for clash in _clashes(names, new_names)]
@@ -62,6 +58,16 @@ def _plan(flag: str, renames: Mapping[str, str], *namespaces: list[str]) -> dict
         lines = listed(sorted(set(faults)), "\n")
         raise Refusal(WRONG_OPTION.unfixed(f"{lines}\n`modelfix inspect` lists the names"))
     return new_names
+
+
+def renamed(name: str, renames: Mapping[str, str]) -> str:
+    """Return a name with the longest start that `renames` has for it replaced."""
+    old = _start_of(name, renames)
+    return name if old is None else renames[old] + name.removeprefix(old)
+
+
+def _start_of(name: str, renames: Mapping[str, str]) -> str | None:
+    return max((old for old in renames if _starts_with(name, old)), key=len, default=None)
 
 
 def _starts_with(name: str, start: str) -> bool:

@@ -3,18 +3,22 @@
 A network that was built twice in one process is `dense0_` in one file and `dense1_` in the other,
 a scope, its `/` or a final `:0` is missing ("Key ... not found in checkpoint"), or the weights come
 from Gluon's `save_parameters`, which writes `features.0.weight`. modelfix gives the keys the
-graph's names, if names and shapes allow just one reading. Otherwise it refuses: say which key is
-which with `--rename-key OLD=NEW`.
+graph's names, if names and shapes allow just one reading. One that rests on the order of layers of
+one shape is an assumption. If there are several, it refuses: say which key is which with
+`--rename-key OLD=NEW`.
 """
 
+import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from modelfix.analysis.readings import Reading, readings
+from modelfix.analysis.readings import Candidate, Reading, assumed_by_order, readings
 from modelfix.analysis.structural_keys import is_structural, structural_readings
 from modelfix.findings import Finding, Rule, counted, listed
-from modelfix.graph import Model, Role
+from modelfix.graph import Model, Node, Role
+from modelfix.results import Assumption
+from modelfix.transforms.rename import renamed
 
 RULE = Rule("MF104", "scope-mismatch", __doc__, optional=True)
 
@@ -24,19 +28,33 @@ def mend_scopes(model: Model) -> Iterator[Finding]:
     variables = [replace(node, name=key) for key, node in asking.items()]
     if not model.weights or all(v.weight or v.role is not Role.PARAMETER for v in variables):
         return
-    found = readings(variables, model.weights)
-    if not found and model.format == "mxnet" and is_structural(model.weights):
-        found = structural_readings(variables, model.weights)
+    own = {
+        key
+        for key, node in asking.items()
+        if node.role is Role.PARAMETER
+        and node.weight
+        and node.weight.stored_key == model.source_key(node)
+    }
+    found = readings(variables, model.weights, own)
+    if not found and not own and model.format == "mxnet" and is_structural(model.weights):
+        found = [
+            Candidate(reading, assumed_by_order(variables, model.weights, reading))
+            for reading in structural_readings(variables, model.weights)
+        ]
     if len(found) > 1:
-        yield _ambiguity(*found[:2])
+        first, second = (candidate.reading for candidate in found)
+        yield _ambiguity(first, second, _flags(model, asking, first))
     elif found:
-        changes = {name: weight.key for name, weight in found[0].items() if weight.key != name}
-        for name, weight in found[0].items():
+        reading, assumes = found[0]
+        changes = {name: weight.key for name, weight in reading.items() if weight.key != name}
+        if assumes:
+            model.assumptions.append(Assumption(assumes, _flags(model, asking, reading)))
+        for name, weight in reading.items():
             weight.key = name
         # A tensor that lost its name to the reading is not the graph's, and must not shadow it.
-        used = set(found[0].values())
+        used = set(reading.values())
         for weight in model.weights:
-            if weight not in used and weight.key in found[0]:
+            if weight not in used and weight.key in reading:
                 weight.key = f"unused_{weight.key}"
         model.bind_weights()
         lines = listed([f"{key} -> {name}" for name, key in changes.items()], "\n")
@@ -44,17 +62,34 @@ def mend_scopes(model: Model) -> Iterator[Finding]:
         yield RULE.fixed(message, changes)
 
 
-def _ambiguity(one: Reading, other: Reading) -> Finding:
+def _flags(model: Model, asking: Mapping[str, Node], reading: Reading) -> tuple[str, ...]:
+    """Return the `--rename-key` flags that state a reading: by scope or by layer, if they can."""
+    wanted = {weight.stored_key: model.source_key(asking[name]) for name, weight in reading.items()}
+    keys = [weight.stored_key for weight in model.weights]
+    targets = set(wanted.values())
+    wanted |= {key: f"unused_{key}" for key in keys if key in targets and key not in wanted}
+    whole = {old: new for old, new in wanted.items() if old != new}
+    starts = dict(_differing_starts(old, new) for old, new in whole.items())
+    results = {key: renamed(key, starts) for key in keys}
+    is_same = wanted.items() <= results.items() and len({*results.values()}) == len(keys)
+    pairs = starts if is_same else whole
+    return tuple(word for old, new in pairs.items() for word in ("--rename-key", f"{old}={new}"))
+
+
+def _differing_starts(old: str, new: str) -> tuple[str, str]:
+    """Return two names without the whole words that both end with."""
+    end = os.path.commonprefix([old[::-1], new[::-1]])[::-1]  # noqa: RUF071 (letters, not paths)
+    while end and not all(n == end or n[-len(end) - 1] in "_/." for n in (old, new)):
+        end = end[1:]
+    return old.removesuffix(end), new.removesuffix(end)
+
+
+def _ambiguity(one: Reading, other: Reading, flags: tuple[str, ...]) -> Finding:
     open_names = [name for name in one if name in other and one[name] is not other[name]]
     choices = [f"{name} could be {one[name].key} or {other[name].key}" for name in open_names]
-    flags = [
-        f"--rename-key {shlex.quote(f'{one[name].key}={name}')}"
-        for name in open_names
-        if one[name].key != name
-    ]
     lines = listed(choices, "\n")
     message = (
         f"the weights' keys fit the graph in more than one way\n{lines}\n"
-        f"Say which is meant. For the first reading: {' '.join(flags)}"
+        f"Say which is meant. For the first reading: {shlex.join(flags)}"
     )
     return RULE.unfixed(message, open_names)

@@ -69,7 +69,19 @@ def test_a_batch_that_was_saved_with_the_weights_is_still_the_input(name):
     rewrite(**{name: normal(32, 4), "softmax_label": normal(32)})
     report = repair(path, validate=True)
     assert [(each.name, each.shape) for each in report.export.inputs] == [(name, ("N", 4))]
-    assert report.verdict == "verified"
+    assert (report.verdict, report.assumptions[0].flags) == ("ran", ("--input", name))
+    assert repair(path, validate=True, inputs=[name]).verdict == "verified"
+
+
+@pytest.mark.parametrize(("stored", "fed"), [("template", "label"), ("data", "image")])
+def test_a_stored_tensor_is_a_weight_whatever_it_is_called(stored, fed):
+    path = save(
+        mx.sym.broadcast_add(mx.sym.var(stored), mlp(mx.sym.var(fed))),
+        **{fed: (1, 4), stored: (1, 3)},
+    )
+    rewrite(**{stored: normal(1, 3)})
+    report = repair(path, validate=True)
+    assert ([each.name for each in report.export.inputs], report.verdict) == ([fed], "verified")
 
 
 def test_a_stored_constant_is_no_input_and_a_lost_one_is_missed():

@@ -58,10 +58,23 @@ def test_heads_that_need_a_label_are_left_out(label):
     "loss",
     [mx.gluon.loss.SoftmaxCrossEntropyLoss, mx.gluon.loss.SigmoidBCELoss, mx.gluon.loss.L2Loss],
 )
-@pytest.mark.parametrize("wrap", [sym.MakeLoss, lambda loss: loss], ids=["MakeLoss", "bare"])
-def test_a_graph_that_ends_in_a_loss_gives_its_prediction(loss, wrap):
-    report = repair(trained(wrap(loss()(mlp(), sym.var("label")))))
+@pytest.mark.parametrize("label", ["label", "y"])
+def test_a_graph_that_ends_in_a_loss_gives_its_prediction(loss, label):
+    report = repair(trained(sym.MakeLoss(loss()(mlp(), sym.var(label)))))
     assert interface(report) == [["data"], ["fc2"]]
+
+
+@pytest.mark.parametrize("name", ["label_mask", "gt", "softmax_label"])
+def test_an_input_that_only_sounds_like_a_label_stays(name):
+    head = sym.softmax(mlp() + sym.var(name), name="prob")
+    report = repair(trained(head), validate=True)
+    assert (interface(report), report.verdict) == ([["data", name], ["prob"]], "verified")
+
+
+def test_a_label_that_the_prediction_reads_too_is_an_input():
+    label = sym.var("label")
+    head = sym.SoftmaxOutput(mlp() - sym.one_hot(label, 3), label, name="head")
+    assert interface(repair(trained(head))) == [["data", "label"], ["head"]]
 
 
 def test_a_label_that_the_network_reads_is_an_input():

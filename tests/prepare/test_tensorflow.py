@@ -72,7 +72,7 @@ def test_the_input_pipeline_is_cut_off(source):
     assert_gives(report, run_tensorflow(META, "y", **{name: X}), **{name: X})
 
 
-def test_the_features_of_a_serialised_example_become_the_inputs():
+def test_the_features_of_a_serialised_example_are_the_inputs_only_on_request():
     with tf.Graph().as_default(), v1.Session() as session:
         records = data(None, name="records", dtype=tf.string)
         kinds = {
@@ -83,7 +83,8 @@ def test_the_features_of_a_serialised_example_become_the_inputs():
         y = tf.cast(features["age"], tf.float32) + features["size"] * tf.Variable(2.0)
         session.run(v1.global_variables_initializer())
         v1.saved_model.simple_save(session, "saved", {"examples": records}, {"score": y})
-    report = verified("saved")
+    assert "pass --input age --input size" in refusal("saved", "unsupported-operator")
+    report = verified("saved", inputs=["age", "size"])
     assert interface(report) == ({"age": ("N", 1), "size": ("N_2", 1)}, ["score"])
     assert_gives(report, [[7.0]], age=np.int64([[1]]), size=np.float32([[3]]))
 
@@ -104,9 +105,9 @@ def test_a_choice_of_signatures_is_asked_for():
 
 @both_control_flows
 @pytest.mark.parametrize(
-    ("name", "trains"), [("is_training", True), ("is_test", False), ("p", True), ("q", False)]
+    ("name", "trains"), [("is_training", True), ("is_training", False), ("p", True), ("q", False)]
 )
-def test_the_inference_branch_is_found_by_name_or_by_what_it_does(control_flow, name, trains):
+def test_the_inference_branch_is_found_by_what_it_does(control_flow, name, trains):
     with control_flow(), checkpoint():
         x = data(None, 3) * weight("w", 3)
         branches = [lambda: x + tf.random.normal([3]), lambda: x + 1]
@@ -135,15 +136,19 @@ def test_a_training_switch_that_is_a_variable_and_was_saved_switched_on(resource
     with old_control_flow(), checkpoint():
         switch = v1.get_variable("is_training", initializer=True, use_resource=resource)
         x = data(None, 3)
-        tf.identity(tf.cond(tf.identity(switch), lambda: x * 2, lambda: x * 3), name="y")
+        tf.identity(
+            tf.cond(tf.identity(switch), lambda: tf.nn.dropout(x, 0.5), lambda: x * 3), name="y"
+        )
     assert_gives(verified(), X * 3, x=X)
 
 
-def test_an_output_in_the_training_branch_is_refused():
+def test_an_output_in_a_branch_chooses_that_branch():
     with old_control_flow(), frozen():
         x = data(None, 3)
         tf.cond(data(name="training", dtype=tf.bool), lambda: tf.exp(x, name="e"), lambda: x)
-    assert "does not take" in refusal("model.pb", "wrong-option", 2, outputs=["cond/e"])
+    other = {"outputs": ["cond/e"], "constants": {"training": False}}
+    assert "does not take" in refusal("model.pb", "wrong-option", 2, **other)
+    assert_gives(verified("model.pb", outputs=["cond/e"]), np.exp(X), x=X)
 
 
 def floor_dropout(x, rate):
@@ -156,7 +161,7 @@ def cast_dropout(x, rate):
 
 
 def stateless_dropout(x, rate):
-    return tf.nn.experimental.stateless_dropout(x, rate, seed=[1, 2])
+    return tf.nn.experimental.stateless_dropout(x, rate, tf.random.uniform([2], 0, 99, tf.int32))
 
 
 @pytest.mark.parametrize("dropout", [floor_dropout, cast_dropout, tf.nn.dropout, stateless_dropout])

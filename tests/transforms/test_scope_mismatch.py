@@ -55,21 +55,60 @@ def assert_mended(path, want, data=DATA, **options):
         ("test/a test/b", "testa testb", [4, 4]),
         ("a b", "model/a model/b", [4, 4]),
         ("module.a module.b", "a b", [4, 4]),
-        ("dense0 dense1", "dense9 dense10", [4, 4]),
         ("dense0 dense1", "dense1 dense2", [5, 3]),
         ("first second", "x y", [5, 3]),
-        ("same dense0", "same dense3", [4, 4]),
     ],
 )
 def test_one_reading_is_mended(ours, theirs, sizes):
-    report = assert_mended(*mismatched(ours.split(), theirs.split(), sizes))
-    assert rules(report) == ["scope-mismatch"]
+    report = assert_mended(*mismatched(ours.split(), theirs.split(), sizes), validate=True)
+    assert (rules(report), report.verdict) == (["scope-mismatch"], "verified")
+
+
+def stated(assumption):
+    return dict(pair.split("=") for pair in assumption.flags[1::2])
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs"), [("first second", "x y"), ("dense0 dense1", "dense1 dense2")]
+    ("ours", "theirs"),
+    [
+        ("dense0 dense1", "dense9 dense10"),
+        ("dense0 dense1", "dense1 dense2"),
+        ("dense_1 dense_2", "dense dense_1"),
+        ("same dense2 dense3", "same dense0 dense1"),
+        ("same a b", "same net_a net_b"),
+    ],
 )
-def test_two_readings_are_refused_and_a_flag_settles_them(ours, theirs):
+def test_a_reading_that_the_shapes_do_not_settle_is_an_assumption(ours, theirs):
+    path, want = mismatched(ours.split(), theirs.split(), [4] * len(ours.split()))
+    report = assert_mended(path, want, validate=True)
+    assert (rules(report), report.verdict) == (["scope-mismatch", "assumption"], "ran")
+    report = assert_mended(path, want, validate=True, rename_keys=stated(*report.assumptions))
+    assert (rules(report), report.verdict) == (["rename"], "verified")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("trunk glasses", "trunk smile"),
+        ("trunk head", "trunk old_head"),
+        ("trunk dense1", "trunk dense0"),
+        ("fc1 fc2", "fc1 fc3"),
+        ("trunk a_fc1 a_fc2", "trunk b_fc1 b_fc2"),
+        ("net0_trunk net0_glasses", "net1_trunk net1_smile"),
+        ("net.trunk net.glasses", "net.trunk net.smile"),
+    ],
+)
+def test_a_missing_layer_never_takes_another_of_its_shape(ours, theirs):
+    path, want = mismatched(ours.split(), theirs.split(), [5, 3, 2][: len(ours.split())])
+    message = refusal(path, "missing-weights")
+    assert f"{ours.split()[-1]}_weight" in message
+    assert "--rename-key" in message
+    pairs = dict(zip(theirs.split(), ours.split(), strict=True))
+    assert assert_mended(path, want, rename_keys=pairs, validate=True).verdict == "verified"
+
+
+def test_two_readings_are_refused_and_a_flag_settles_them():
+    ours, theirs = "first second", "x y"
     path, want = mismatched(ours.split(), theirs.split(), [4, 4])
     message = refusal(path, "scope-mismatch")
     words = shlex.split(message.rpartition(": ")[2])
@@ -93,7 +132,7 @@ def test_names_that_fit_with_shapes_that_do_not_are_no_reading():
 def test_the_samples_are_verified_and_the_report_says_on_what_terms(sample):
     report = repair(SAMPLES / sample, validate=True)
     assert (rules(report), report.verdict) == (["scope-mismatch"], "verified")
-    assert "under other keys (6)" in report.validation.reference_edits[0]
+    assert report.validation.reference_edits[0].startswith("read weights under the")
 
 
 def with_structural_keys(net, data=DATA):
@@ -117,7 +156,11 @@ class Pair(nn.HybridBlock):
 
 @pytest.mark.parametrize("prefixes", [(None, None), ("late_", "early_")])
 def test_structural_keys_of_attributes(prefixes):
-    assert_mended(*with_structural_keys(Pair(prefixes)))
+    path, want = with_structural_keys(Pair(prefixes))
+    report = assert_mended(path, want, validate=True)
+    assert (report.verdict, len(report.assumptions)) == ("ran", 1)
+    report = assert_mended(path, want, validate=True, rename_keys=stated(*report.assumptions))
+    assert (report.verdict, report.assumptions) == ("verified", ())
 
 
 def test_structural_keys_that_nothing_orders_are_refused():

@@ -231,7 +231,8 @@ def test_a_keras_2_optimizer_no_longer_stops_the_load():
         original_variable_node_id=ids["w"], slot_name="m", slot_variable_node_id=ids["moment"]
     )
     file.write_bytes(saved.SerializeToString())
-    with pytest.raises(AttributeError, match="add_slot"):
+    # Which of the two depends on whether Keras 2 is installed.
+    with pytest.raises((AttributeError, NotImplementedError), match="slot"):
         tf.saved_model.load("saved")
     assert rules(verified("saved")) == ["keras-slots"]
     loaded = tf.saved_model.load("saved-fixed/saved")

@@ -113,22 +113,25 @@ def test_one_replica_trains_on_as_all_did(control_flow, replicas, may_be_partial
     want = losses(META)
     assert want[-1] < want[0] * 0.9
     report = verified()
-    assert "counts as having had the first one's input" in report.findings[0].message
+    assert "every replica counts as having had the first one's input" in report.findings[0].message
     assert interface(report)[1] == ["y"]
     assert_one_replica()
     np.testing.assert_allclose(losses(FIXED_META), want, rtol=1e-3)
 
     report = verified(outputs=["total"])
-    assert "fed every replica the first one's input" in report.validation.reference_edits
-    assert_gives(report, want[0], **dict(zip(interface(report)[0], (X, TARGETS), strict=True)))
+    names = interface(report)[0]
+    assert len(names) == 2 * replicas
+    given = {name: X if shape[-1] == X.shape[-1] else TARGETS for name, shape in names.items()}
+    assert_gives(report, want[0], **given)
 
 
 def test_placeholders_of_other_replicas_go():
     with mirrored() as strategy:
         train(strategy, ())
     feeds = {"x:0": X, "targets:0": TARGETS}
-    want = losses(META, feeds | {f"replica_1/{name}": each for name, each in feeds.items()})
-    assert_gives(verified(outputs=["total"]), want[0], x=X, targets=TARGETS)
+    both = {"x": X, "targets": TARGETS, "replica_1/x": X, "replica_1/targets": TARGETS}
+    want = losses(META, {f"{name}:0": each for name, each in both.items()})
+    assert_gives(verified(outputs=["total"]), want[0], **both)
     assert_one_replica()
     np.testing.assert_allclose(losses(FIXED_META, feeds), want, rtol=1e-3)
 
@@ -142,11 +145,15 @@ def test_random_draws_of_other_replicas_go():
     assert [node.op for node in repaired_nodes()].count("RandomUniform") == 1
 
 
-def test_a_cut_inside_the_first_tower_feeds_all():
+@pytest.mark.parametrize("outputs", [[], ["all"]])
+def test_the_export_keeps_each_replicas_input(outputs):
     with mirrored() as strategy:
-        train(strategy, ())
-    report = verified(inputs=["y"], outputs=["total"])
-    assert_gives(report, np.float32(2 * TARGETS.size), y=TARGETS + 1, targets=TARGETS)
+        halves = [data(None, 3, name=name) for name in "ab"]
+        parts = strategy.run(lambda: network(halves[int(tf.get_static_value(replica_number()))]))
+        tf.concat(parts.values, 0, name="all")
+    (got,) = run_onnx(verified(outputs=outputs), a=X, b=-X)
+    a, b = (run_tensorflow(FIXED_META, "y", a=each) for each in (X, -X))
+    np.testing.assert_allclose(got, np.concatenate([a, b]), atol=1e-5)
 
 
 def test_two_inputs_of_one_shape_are_not_mixed_up():
@@ -154,7 +161,8 @@ def test_two_inputs_of_one_shape_are_not_mixed_up():
         pairs = strategy.run(lambda: [network(data(None, 3, name=name)) for name in "ab"])
         (a, other_a), (b, other_b) = (each.values for each in pairs)
         tf.concat([a, b, other_b, other_a], 0, name="all")
-    (got,) = run_onnx(verified(outputs=["all"]), a=X, b=-X)
+    repair(META, onnx=False)
+    got = run_tensorflow(FIXED_META, "all", a=X, b=-X)
     a, b = (run_tensorflow(FIXED_META, "y", a=each) for each in (X, -X))
     np.testing.assert_allclose(got, np.concatenate([a, b, b, a]), atol=1e-5)
 
@@ -195,7 +203,7 @@ def test_a_models_own_numbered_scopes_are_no_replicas():
 
     with mirrored() as strategy:
         tf.add_n(strategy.run(work).values, name="both")
-    assert interface(verified(outputs=["both"]))[0].keys() == {"x"}
+    assert interface(verified(outputs=["both"]))[0].keys() == {"x", "replica_1/x"}
     names = {node.name for node in repaired_nodes()}
     assert {"tower_1/Sin", "update_1/Sin"} < names
     assert not [name for name in names if "replica_1" in name]

@@ -1,6 +1,5 @@
 """Which parts of an MXNet graph serve training alone: labels, losses, and what needs them."""
 
-import re
 from collections.abc import Iterable
 
 from modelfix.analysis.mxnet.operators import canonical
@@ -20,7 +19,6 @@ _LOSSES = frozenset(("MakeLoss", "make_loss"))
 _LOSS_ARITHMETIC = frozenset(
     ("log", "log_softmax", "negative", "clip", "_plus_scalar", "_rminus_scalar", "square")
 )
-_LABEL_NAME = re.compile(r"label|(^|_)gt(_|$)", re.IGNORECASE)
 
 
 def inference_inputs(node: Node) -> list[Value]:
@@ -38,7 +36,7 @@ def layers(graph: Graph) -> list[Node]:
 
 
 def labels(graph: Graph) -> list[Node]:
-    """The inputs that hold the right answers, rather than the question."""
+    """Return the inputs that only losses read, whatever they are called."""
     inputs = [node for node in graph.variables if node.role is Role.INPUT]
     modelled = _needed(layers(graph))
     label_slots = (node.inputs[1:2] for node in graph.nodes if canonical(node.op) in _LABEL_READERS)
@@ -51,13 +49,16 @@ def labels(graph: Graph) -> list[Node]:
     def is_label(node: Node) -> bool:
         if node not in used:
             return True
-        if _LABEL_NAME.search(node.name):
-            return node in supervising or (node not in modelled and bool(modelled))
         return node in supervising and node not in modelled and node not in predicting
 
     found = [node for node in inputs if is_label(node)]
     # A graph must keep something to be fed.
     return found if len(found) < len(inputs) else [node for node in found if node not in used]
+
+
+def layer_inputs(graph: Graph) -> set[Node]:
+    """Return all that the layers take their data from."""
+    return _needed(node.inputs[0].node for node in layers(graph))
 
 
 def needing(graph: Graph, sources: Iterable[Node]) -> set[Node]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from modelfix.analysis.mxnet.attributes import DTYPES, integer, integers
 from modelfix.analysis.mxnet.operators import canonical
+from modelfix.analysis.mxnet.training import labels, layer_inputs
 from modelfix.analysis.shapes import combined
 from modelfix.graph import Graph, Node, PartialShape, Role
 
@@ -20,7 +21,6 @@ _FIRST_PARAMETER = {
     "_contrib_ModulatedDeformableConvolution": 3,
     "_rnn_param_concat": 0,
 }
-_INPUT_NAME = re.compile(r"data[0-9]*|(.*_)?label")
 _PARAMETER_NAME = re.compile(r"[_./](weight|bias|gamma|beta|(moving|running)_(mean|var))$")
 
 
@@ -49,15 +49,19 @@ def auxiliary_states(graph: Graph) -> set[Node]:
 
 
 def saved_inputs(graph: Graph, keys: Container[str]) -> set[Node]:
-    """The inputs that are among the weights only because all of an executor's arrays were saved."""
-    inputs = [node for node in graph.variables if node.role is Role.INPUT]
-    stored = [node for node in inputs if node.name in keys]
-    saved = {node for node in stored if _INPUT_NAME.fullmatch(node.name)}
-    left = [node for node in inputs if node in saved or node.name not in keys]
-    if all("label" in node.name for node in left):
-        readers = graph.readers()
-        saved |= {node for node in stored if any(slot == 0 for _, slot in readers[node])}
-    return saved
+    """Return the stored variables that seem to be inputs.
+
+    A stored tensor is a weight. But if that leaves nothing to feed, all of an executor's arrays may
+    have been saved, with a batch and its labels.
+    """
+    inputs = {node for node in graph.variables if node.role is Role.INPUT}
+    stored = {node for node in inputs if node.name in keys}
+    if not stored:
+        return set()
+    label_nodes = set(labels(graph))
+    if inputs - stored - label_nodes:
+        return set()
+    return stored & (layer_inputs(graph) | label_nodes)
 
 
 def _is_declared_parameter(variable: Node) -> bool:

@@ -45,6 +45,14 @@ def expanded(graph: Graph, functions: Mapping[str, Graph]) -> tuple[Graph, dict[
     return top, copies
 
 
+def copied(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
+    """Return a copy of an expanded graph with its subgraphs, and each outer node's copy."""
+    top, copies = _copy(graph)
+    for node in top.nodes:
+        node.subgraphs = [copied(body)[0] for body in node.subgraphs]
+    return top, copies
+
+
 def _copy(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
     copies = {n: replace(n, attributes={**n.attributes}, native=None) for n in graph.nodes}
 
@@ -99,6 +107,15 @@ def prune(graph: Graph) -> None:
         own = [*inner.native.arguments, *inner.native.effects.values()] if inner.native else []
         put_in_order(inner, [*own, *(value.node for value in inner.outputs)])
         graphs += (body for node in inner.nodes for body in node.subgraphs)
+
+
+def drop_control_edges(graph: Graph) -> None:
+    """Leave only the edges that carry values, in the subgraphs too."""
+    for inner in graph.with_subgraphs():
+        if inner.native:
+            inner.native.effects = {}
+        for node in inner.nodes:
+            node.control_inputs = []
 
 
 def every_node(graph: Graph) -> Iterator[Node]:

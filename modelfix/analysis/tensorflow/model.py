@@ -1,20 +1,13 @@
 """What the stages know of a TensorFlow model, beyond its graph."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from modelfix.analysis.tensorflow.editing import become
 from modelfix.analysis.tensorflow.variables import Restoration
 from modelfix.graph import Graph, Model, Node, Value
 
 INIT_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
-
-
-class Twin(NamedTuple):
-    """What a replica's copy of a variable was merged into, and whether a read added them up."""
-
-    primary: Node
-    is_summed: bool
 
 
 @dataclass(eq=False, kw_only=True)
@@ -37,9 +30,9 @@ class TensorFlowModel(Model):
     named: dict[str, Node] = field(default_factory=dict)
     # A copy of the SavedModel's objects, which is written back.
     objects: Any = None
-    twins: dict[Node, Twin] = field(default_factory=dict)
-    # For each tensor of another replica's tower that has gone, the first replica's.
-    tower_tensors: dict[Value, Value] = field(default_factory=dict)
+    # Whether a repair has removed towers that had inputs of their own, and whether it may not.
+    has_merged_inputs: bool = False
+    keeps_inputs: bool = False
     world_size: int | None = None
     # The path in the `checkpoint` file beside the weights, if it leads to no checkpoint there.
     stale_state: str | None = None
@@ -59,6 +52,9 @@ class TensorFlowModel(Model):
     def identity(self, value: Value, name: str) -> Node:
         return become(Node("Identity", name), "Identity", value).node
 
+    def source_key(self, variable: Node) -> str:
+        return self.restored[variable].key if variable in self.restored else variable.name
+
     def bind_weights(self) -> None:
         by_key = {weight.key: weight for weight in self.weights}
         for variable in self.graph.variables:
@@ -74,6 +70,18 @@ class TensorFlowModel(Model):
     def signatures(self) -> dict[str, Any]:
         stated = sorted(self.meta.signature_def.items())
         return {key: signature for key, signature in stated if key not in INIT_SIGNATURES}
+
+    def main_op(self) -> Node | None:
+        """Return what every loader of a SavedModel runs after it has restored the variables."""
+        if not self.path.is_dir():
+            return None
+        signatures, collections = self.meta.signature_def, self.meta.collection_def
+        names = []
+        if INIT_SIGNATURES[0] in signatures:
+            names += [each.name for each in signatures[INIT_SIGNATURES[0]].outputs.values()]
+        for key in ("saved_model_main_op", "legacy_init_op"):
+            names += collections[key].node_list.value if key in collections else ()
+        return value.node if names and (value := self.tensor(names[0])) else None
 
     def signature_nodes(self) -> set[Node]:
         signatures = self.signatures.values()

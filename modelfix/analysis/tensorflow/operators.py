@@ -40,6 +40,11 @@ DECODERS = kinds("""
     AudioSpectrogram DecodeBmp DecodeCSV DecodeGif DecodeImage DecodeJpeg DecodePng DecodeRaw
     DecodeWav Mfcc ParseExample ParseExampleV2 ParseSingleExample
 """)
+# Their second and third inputs are the ends of a range.
+QUANTISERS = kinds("""
+    FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel QuantizeAndDequantizeV2
+    QuantizeAndDequantizeV3 QuantizeAndDequantizeV4
+""")
 RESHAPES = kinds("Reshape Squeeze ExpandDims")
 
 _WRITE = re.compile(

@@ -1,6 +1,6 @@
 """Which variable a tensor stands for, and under which key a saver restores it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from modelfix.analysis.tensorflow.constants import Constants
@@ -48,8 +48,9 @@ def behind_identities(value: Value) -> Value:
     return value
 
 
-def restorations(nodes: Iterable[Node]) -> Iterator[tuple[Node, Restoration]]:
-    constants = Constants()
+def savers(nodes: Iterable[Node]) -> dict[Node, dict[Node, Restoration]]:
+    """Return what each saver restores. A saver is known by the node that gives its file name."""
+    constants, by_file = Constants(), dict[Node, dict[Node, Restoration]]()
     for node in nodes:
         if node.op not in ASSIGNS or (variable := source_of(node.inputs[0])).op not in VARIABLES:
             continue
@@ -61,7 +62,9 @@ def restorations(nodes: Iterable[Node]) -> Iterator[tuple[Node, Restoration]]:
             texts = [constants.of(each) for each in value.node.inputs[1:3]]
             found = [each.ravel()[value.port].decode() for each in texts if each is not None]
             if len(found) == len(texts):
-                yield variable, Restoration(found[0], "".join(found[1:]), shared_out)
+                saver = by_file.setdefault(source_of(value.node.inputs[0]), {})
+                saver.setdefault(variable, Restoration(found[0], "".join(found[1:]), shared_out))
+    return by_file
 
 
 def initial_values(nodes: Iterable[Node]) -> dict[Node, Value]:

@@ -11,7 +11,7 @@ from modelfix.faults import WRONG_OPTION
 from modelfix.findings import Finding, Refusal
 from modelfix.graph import Model, Node, Role, Value
 from modelfix.importers.mxnet.arrays import ParamsWeight
-from modelfix.importers.mxnet.locate import files_with, weights_for
+from modelfix.importers.mxnet.locate import epoch_assumptions, files_with, weights_for
 from modelfix.importers.mxnet.params import params_bytes, read_params
 from modelfix.importers.mxnet.symbol import Record, read_symbol
 from modelfix.importers.mxnet.symbol_writer import symbol_bytes
@@ -67,6 +67,7 @@ def load(path: Path, params: Path | None = None) -> MXNetModel:
     if params and not params.is_file():
         raise Refusal(WRONG_OPTION.unfixed(f"--params {params}: there is no such file"))
     faults: list[Finding] = []
+    assumptions = [] if params else epoch_assumptions(path)
     try:
         graph = read_symbol(path)
         describe_variables(graph)
@@ -81,5 +82,6 @@ def load(path: Path, params: Path | None = None) -> MXNetModel:
     if faults:
         raise Refusal(*faults)
     model = MXNetModel(path=path, graph=graph, weights_path=params, weights=[*weights])
+    model.assumptions += assumptions
     model.bind_weights()
     return model

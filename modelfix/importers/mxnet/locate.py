@@ -9,6 +9,7 @@ from modelfix.faults import MISSING_WEIGHTS, NOT_A_MODEL
 from modelfix.findings import Refusal, listed
 from modelfix.importers.mxnet.params import read_params
 from modelfix.importers.mxnet.symbol import read_document
+from modelfix.results import Assumption
 
 # model-0012.params, model.params, and Sockeye's params.00012 and params.best.
 _WEIGHTS_NAME = re.compile(r".*\.(params?|nd)|params\.(\d+|best)", re.IGNORECASE)
@@ -80,6 +81,15 @@ def weights_for(graph: Path, parameters: Collection[str]) -> Path | None:
     claimed = {path for other in graphs for path in _own_weights(other)}
     unclaimed = [path for path in _weights_in(graph.parent) if path not in claimed]
     return unclaimed[0] if len(unclaimed) == 1 else None
+
+
+def epoch_assumptions(graph: Path) -> list[Assumption]:
+    """Return what it assumes to take the latest epoch. No file of MXNet's says which is meant."""
+    *others, latest = _own_weights(graph) or [graph]
+    if not others:
+        return []
+    choice = f"{latest.name} holds the weights, and not {listed([path.name for path in others])}"
+    return [Assumption(choice, ("--params", str(latest)))]
 
 
 def files_with(folder: Path, keys: Collection[str]) -> list[Path]:

@@ -90,14 +90,21 @@ def source_for(path: Path) -> Path:
 
 
 def sources_in(folder: Path, names: list[str]) -> list[Path]:
-    """Of a training run's checkpoints, only the latest counts."""
+    """Return the models in a folder. Of a training run, only the latest checkpoint counts."""
     if any(name in SAVED_MODEL_FILES for name in names):
         return [folder]
     graphs = [folder / name for name in names if is_graph(Path(name))]
     # Other programs use these extensions too.
-    metas = [g for g in graphs if g.suffix.lower() == ".meta" and checkpoint_for(g)]
+    metas = [g for g in graphs if g.suffix.lower() == ".meta" and checkpoints_for(g)]
     in_order = sorted(metas, key=lambda meta: _series_and_step(prefix_of(meta)))
     latest = {_series_and_step(prefix_of(meta))[0]: meta for meta in in_order}
+    # Steps after the stated one are left from an older run.
+    if stated := stated_checkpoint(folder):
+        series, step = _series_and_step(stated)
+        for meta in in_order:
+            its_series, its_step = _series_and_step(prefix_of(meta))
+            if its_series == series and its_step <= step:
+                latest[series] = meta
     plain = [g for g in graphs if g.suffix.lower() != ".meta" and _starts_like_a_graph(g)]
     return [*latest.values(), *(g for g in plain if not (metas and g.name == "graph.pbtxt"))]
 
@@ -108,15 +115,27 @@ def model_name(source: Path) -> str:
     return source.stem if is_graph(source) else prefix_of(source).name
 
 
-def checkpoint_for(graph: Path) -> Path | None:
-    """The graph's own step, else the latest of its series, else the folder's stated or only one."""
-    own = graph.with_suffix("")
-    found = checkpoints_in(graph.parent)
-    series = [each for each in found if _series_and_step(each)[0] == _series_and_step(own)[0]]
-    if series:
-        return own if own in series else series[-1]
-    one_series = len({_series_and_step(each)[0] for each in found}) == 1
-    return stated_checkpoint(graph.parent) or (found[-1] if one_series else None)
+def checkpoints_for(graph: Path) -> list[Path]:
+    """Return the checkpoints that a graph may mean, the likeliest first.
+
+    The `checkpoint` file decides, as in `tf.train.latest_checkpoint`. But where each checkpoint has
+    a graph of its own, to name one graph is to choose its checkpoint.
+    """
+    own, stated = graph.with_suffix(""), stated_checkpoint(graph.parent)
+    name, step = _series_and_step(own)
+    found = checkpoints_in(graph.parent)[::-1]
+    series = [each for each in found if _series_and_step(each)[0] == name]
+    if own in series:
+        # A graph is often saved once, and the later steps without it.
+        series = [e for e in series if _series_and_step(e)[1] > step and not _own_graph(e)] + [own]
+    if stated and (stated == own or not series):
+        return [stated]
+    if stated and _series_and_step(stated)[0] == name:
+        return [own if own in series and _own_graph(stated) else stated]
+    if stated and not _own_graph(stated):
+        return [stated, *series]
+    is_one_series = len({_series_and_step(each)[0] for each in found}) == 1
+    return series or (found if is_one_series else [])
 
 
 def stated_path(folder: Path) -> str | None:
@@ -132,9 +151,12 @@ def stated_path(folder: Path) -> str | None:
 
 
 def stated_checkpoint(folder: Path) -> Path | None:
-    """The stated checkpoint, sought here whatever folder its author had it in."""
-    name = re.split(r"[/\\]", stated_path(folder) or "")[-1]
-    return folder / name if name and checkpoint_files(folder / name) else None
+    """Return the stated checkpoint: below this folder, or in it, wherever its author had it."""
+    steps = re.split(r"[/\\]", stated_path(folder) or "")
+    is_below = all(steps) and ".." not in steps and ":" not in steps[0]
+    places = [folder.joinpath(*steps)] if is_below else []
+    places += [folder / steps[-1]] if steps[-1] else []
+    return next((place for place in places if checkpoint_files(place)), None)
 
 
 def _own_graph(prefix: Path) -> Path | None:

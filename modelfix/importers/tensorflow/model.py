@@ -1,6 +1,6 @@
 """Load a model from its files, and write it back as the same kind of files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +16,14 @@ from modelfix.analysis.tensorflow.protos import (
     write_nodes,
 )
 from modelfix.faults import WRONG_OPTION
-from modelfix.findings import Refusal
+from modelfix.findings import Refusal, listed
 from modelfix.graph import Graph, Node
 from modelfix.importers.tensorflow import locate, references
 from modelfix.importers.tensorflow.checkpoint import Checkpoint, content
 from modelfix.importers.tensorflow.documents import Document, read_document
 from modelfix.importers.tensorflow.roles import describe_variables
 from modelfix.limits import NODES
+from modelfix.results import Assumption
 
 _SAVED_MODEL_EXTRAS = ("assets/**/*", "assets.extra/**/*", "keras_metadata.pb")
 _FINGERPRINT = "fingerprint.pb"
@@ -114,7 +115,7 @@ def _state(prefix: str) -> bytes:
     return str(state(model_checkpoint_path=prefix, all_model_checkpoint_paths=[prefix])).encode()
 
 
-def load(source: Path, params: Path | None) -> LoadedModel:
+def load(source: Path, params: Path | None, key_renames: Mapping[str, str]) -> LoadedModel:
     meta = module("core.protobuf.meta_graph_pb2").MetaGraphDef()
     document, prefix = None, locate.prefix_of(source)
     if source.is_dir():
@@ -132,13 +133,20 @@ def load(source: Path, params: Path | None) -> LoadedModel:
     graph = read_graph(graph_def)
     functions = {each.signature.name: read_function(each) for each in graph_def.library.function}
 
+    assumptions: list[Assumption] = []
     if params:
         prefix = locate.prefix_of(params)
         if not locate.checkpoint_files(prefix):
             raise Refusal(WRONG_OPTION.unfixed(f"--params {params}: there is no such checkpoint"))
     elif document and not source.is_dir():
         has_variables = any(node.op in VARIABLES for node in graph.nodes)
-        prefix = (has_variables and locate.checkpoint_for(source)) or source / "none"
+        prefix, *rivals = (_fitting_checkpoints(source) if has_variables else []) or [
+            source / "none"
+        ]
+        if rivals:
+            others = listed([each.name for each in rivals])
+            choice = f"{prefix.name} holds the weights, and not {others}"
+            assumptions.append(Assumption(choice, ("--params", str(prefix))))
     checkpoint = Checkpoint(prefix) if locate.checkpoint_files(prefix) else None
     model = LoadedModel(
         path=source,
@@ -153,9 +161,26 @@ def load(source: Path, params: Path | None) -> LoadedModel:
         stale_state=_stale_state(prefix.parent) if checkpoint else None,
         document=document,
         checkpoint=checkpoint,
+        assumptions=assumptions,
     )
-    describe_variables(model, checkpoint.object_graph() if checkpoint else None)
+    describe_variables(model, checkpoint.object_graph() if checkpoint else None, key_renames)
     return model
+
+
+def _fitting_checkpoints(graph: Path) -> list[Path]:
+    """Return the checkpoints that a graph may mean, without those of another network."""
+    candidates = locate.checkpoints_for(graph)
+    if len(candidates) < 2:
+        return candidates
+    keys: dict[Path, set[str]] = {}
+    for prefix in candidates:
+        try:
+            keys[prefix] = {weight.key for weight in Checkpoint(prefix).weights}
+        except Refusal:
+            continue
+    nearest = keys.get(candidates[-1], set())
+    # A damaged one stays in the list. If it is chosen, loading it says what is wrong.
+    return [p for p in candidates if p not in keys or keys[p] >= nearest or keys[p] <= nearest]
 
 
 def _stale_state(folder: Path) -> str | None:

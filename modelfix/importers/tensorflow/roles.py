@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from modelfix.analysis.tensorflow.calls import expanded
@@ -16,8 +17,10 @@ from modelfix.analysis.tensorflow.nodes import (
     text,
 )
 from modelfix.analysis.tensorflow.operators import PLACEHOLDERS, VARIABLES
-from modelfix.analysis.tensorflow.variables import Restoration, restorations
+from modelfix.analysis.tensorflow.variables import Restoration, savers
+from modelfix.findings import listed
 from modelfix.graph import Node, Role
+from modelfix.results import Assumption
 
 _TRAINING_STATE = re.compile(
     r"(?i).*/(Adam|Adamax|Nadam|Momentum|RMSProp|Adagrad|Adadelta|Ftrl|SGD)(_\d+)?(/.*)?"
@@ -25,10 +28,13 @@ _TRAINING_STATE = re.compile(
 )
 
 
-def describe_variables(model: TensorFlowModel, objects: Any) -> None:
-    """`objects` is the checkpoint's object graph, which knows its variables' names."""
+def describe_variables(model: TensorFlowModel, objects: Any, stated: Mapping[str, str]) -> None:
+    """`objects` is the checkpoint's object graph, which knows its variables' names.
+
+    `stated` is the user's `--rename-key`.
+    """
     variables = [node for node in model.graph.nodes if node.op in VARIABLES]
-    model.restored = _restored(model) if variables else {}
+    model.restored = _restored(model, stated) if variables else {}
     parts, local = _collected(model.meta)
     stored = {weight.key for weight in model.weights}
     named = [each for node in (objects.nodes if objects else ()) for each in node.attributes]
@@ -37,10 +43,14 @@ def describe_variables(model: TensorFlowModel, objects: Any) -> None:
         each.full_name: each.checkpoint_key for each in named if counts[each.full_name] == 1
     }
     model.saved = set(model.restored)
+    claimed = {restoration.key for restoration in model.restored.values()}
     for node in variables:
         is_saved = node in model.saved or not model.saved
         own = parts.get(node.name) or Restoration(text(node, "shared_name") or node.name)
-        restoration = model.restored.setdefault(node, own)
+        # A key that the saver has for one variable is not that of another with the same name.
+        restoration = model.restored.setdefault(
+            node, Restoration("") if own.key in claimed else own
+        )
         node.key = restoration.key
         if node.key not in stored:
             node.key = object_keys.get(node.name, node.key)
@@ -59,15 +69,37 @@ def describe_variables(model: TensorFlowModel, objects: Any) -> None:
     model.bind_weights()
 
 
-def _restored(model: TensorFlowModel) -> dict[Node, Restoration]:
-    """By the graph's own saver. Without one, by the first operator that restores each."""
+def _restored(model: TensorFlowModel, stated: Mapping[str, str]) -> dict[Node, Restoration]:
+    """Return the keys of the saver that wrote the checkpoint, which is the one with its keys.
+
+    Failing that, the saver that finds the most of them, and among equals the graph's own.
+    """
     graph, copies = expanded(model.graph, model.functions)
-    nodes = graph.nodes
-    if restore := model.tensor(model.meta.saver_def.restore_op_name):
-        needed = ancestors([copies[restore.node]])
-        nodes = [node for node in nodes if node in needed]
     originals = {copy: node for node, copy in copies.items()}
-    return {originals[v]: found for v, found in reversed([*restorations(nodes)]) if v in originals}
+    restore = model.tensor(model.meta.saver_def.restore_op_name)
+    own = ancestors([copies[restore.node]]) if restore else set()
+    found = {
+        file: {originals[v]: each for v, each in saver.items() if v in originals}
+        for file, saver in savers(sorted(graph.nodes, key=lambda n: n not in own)).items()
+    }
+    stored = {weight.key for weight in model.weights}
+    keys = {file: {each.key for each in saver.values()} for file, saver in found.items()}
+
+    def fit(file: Node) -> tuple[bool, int, bool]:
+        return keys[file] == stored, len(keys[file] & stored), file in own
+
+    if not found:
+        return {}
+    best = max(found, key=lambda file: (fit(file), len(found[file])))
+    chosen = found[best]
+    rivals = (f for f in found if keys[f] <= stored and (f in own or fit(f) == fit(best)))
+    disputed = {v for f in rivals for v, each in found[f].items() if chosen.get(v, each) != each}
+    if open_keys := sorted({chosen[v].key for v in disputed} - stated.keys()):
+        names = sorted(variable.name for variable in disputed)
+        choice = f"{listed(names)} have the keys of the saver at {best.name}, and not another's"
+        flags = tuple(word for key in open_keys for word in ("--rename-key", f"{key}={key}"))
+        model.assumptions.append(Assumption(choice, flags, tuple(names)))
+    return chosen
 
 
 def _collected(meta: Any) -> tuple[dict[str, Restoration], set[str]]:

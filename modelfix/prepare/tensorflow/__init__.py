@@ -84,7 +84,7 @@ def _inference(draft: Draft) -> Inference:
         Fetch(name, value, place, value.node in random)
         for (name, _), value, place in zip(asked, graph.outputs, places, strict=True)
     ]
-    return Inference(graph, feeds, fetches, draft.notes, findings)
+    return Inference(graph, feeds, fetches, draft.notes, findings, draft.assumptions)
 
 
 def _output(editor: Editor, value: Value) -> Value:

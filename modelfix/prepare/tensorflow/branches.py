@@ -1,7 +1,5 @@
 """Remove the branches that a constant condition never takes."""
 
-from collections.abc import Iterator
-
 from modelfix.analysis.tensorflow.calls import outer_values, passed_values, splice, with_bodies
 from modelfix.analysis.tensorflow.constants import Constants
 from modelfix.analysis.tensorflow.editing import Editor, become, put_in_order, remove, rewire
@@ -33,16 +31,6 @@ def taken_body(node: Node, constants: Constants) -> Graph | None:
     if node.op.endswith("If"):
         return node.subgraphs[bool(choice)]
     return node.subgraphs[choice if 0 <= choice < len(node.subgraphs) else -1]
-
-
-def live_nodes(graph: Graph, constants: Constants) -> Iterator[Node]:
-    graphs = [graph]
-    for inner in graphs:
-        dead, _ = dead_values(inner, constants)
-        for node in (node for node in inner.nodes if node not in dead):
-            yield node
-            taken = taken_body(node, constants) if node.subgraphs else None
-            graphs += [taken] if taken else node.subgraphs
 
 
 def remove_dead_branches(graph: Graph) -> set[Node]:

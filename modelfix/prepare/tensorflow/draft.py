@@ -11,6 +11,7 @@ from modelfix.options import Options
 from modelfix.prepare.tensorflow.branches import remove_dead_branches
 from modelfix.prepare.tensorflow.cutting import Cutter, input_shape
 from modelfix.prepare.tensorflow.ends import named_ends
+from modelfix.results import Assumption
 
 
 class Draft:
@@ -21,6 +22,7 @@ class Draft:
         self.graph, self.copies = expanded(model.graph, model.functions)
         self.ends = named_ends(model, self.graph, self.copies, options)
         self.notes = [*dict.fromkeys(self.ends.notes)]
+        self.assumptions: list[Assumption] = []
         self.cutter = Cutter(self.graph, model.producer)
         for node in self.graph.nodes:
             if node.op in SETTABLE:

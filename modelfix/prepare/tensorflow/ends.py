@@ -12,6 +12,7 @@ from modelfix.findings import Finding, Refusal, listed
 from modelfix.graph import Graph, Node, Value
 from modelfix.options import InputRequest, Options
 from modelfix.prepare.lookup import Lookup
+from modelfix.prepare.tensorflow.cutting import default_name
 
 _USUAL_SIGNATURES = ("serving_default", "predict")
 
@@ -42,7 +43,10 @@ def chosen_signature(model: TensorFlowModel, options: Options) -> str | None:
 def named_ends(
     model: TensorFlowModel, graph: Graph, copies: dict[Node, Node], options: Options
 ) -> Ends:
-    """`graph` is the expanded copy. A flag takes a signature's key or a tensor's name."""
+    """Return the ends that flags and the signature name in `graph`, the expanded copy.
+
+    A flag takes a signature's key, a feature's or a tensor's name.
+    """
     ends, lookup = Ends(), Lookup(graph)
     key = chosen_signature(model, options)
     keyed_inputs, keyed_outputs = (
@@ -63,8 +67,12 @@ def named_ends(
     for name, constant in options.constants.items():
         if value := find("--set", name, keyed_inputs):
             ends.constants[value] = name.removesuffix(":0"), constant
+    parsers = (node for node in graph.nodes if node.op.startswith("ParseExample"))
+    parsed = (Value(node, port) for node in parsers for port, _ in enumerate(outputs(node)))
+    names = {node.name for node in graph.nodes}
+    features = {name: value for value in parsed if (name := default_name(value)) not in names}
     for request in options.inputs:
-        if value := find("--input", request.name, keyed_inputs):
+        if value := find("--input", request.name, features | keyed_inputs):
             name = request.name.removesuffix(":0")
             ends.inputs[value] = InputRequest(name, request.sizes, request.dtype)
     for name, value in keyed_inputs.items():

@@ -1,9 +1,12 @@
 """Where data enters: at the tensors that were named, and after queues, iterators and decoders."""
 
+import shlex
+
 from modelfix.analysis.tensorflow.calls import with_bodies
 from modelfix.analysis.tensorflow.editing import become, sources
 from modelfix.analysis.tensorflow.operators import BRANCHES, DECODERS, PIPELINES, VARIABLES
-from modelfix.findings import listed
+from modelfix.faults import UNSUPPORTED_OPERATOR
+from modelfix.findings import Refusal, listed
 from modelfix.graph import Graph, Node, Role, Value, downstream
 from modelfix.interface import Feed
 from modelfix.options import InputRequest
@@ -38,9 +41,26 @@ def _cut_after_pipelines(draft: Draft) -> None:
             fresh = dict.fromkeys(each for each in sources(node) if each not in seen)
             pending += fresh
             seen.update(fresh)
+    _refuse_to_skip_inputs(draft, cuts)
     if decoders := sorted({value.node.op for value in cuts} & DECODERS):
         draft.notes.append(f"The export starts after {listed(decoders)}, which its caller must do")
     draft.cutter.open(dict(sorted(cuts.items(), key=lambda cut: cut[1].name)))
+
+
+def _refuse_to_skip_inputs(draft: Draft, cuts: dict[Value, InputRequest]) -> None:
+    """An input that a signature or the user names stays one, so no cut may lie after it."""
+    for feed in (feed for feed in draft.cutter.feeds if feed.constant is None):
+        after = downstream(draft.graph, [feed.node]) if cuts else set()
+        if late := {value: cut.name for value, cut in cuts.items() if value.node in after}:
+            operators = listed(sorted({value.node.op for value in late}))
+            flags = shlex.join(word for name in sorted(late.values()) for word in ("--input", name))
+            message = (
+                f"the input {feed.name} goes through {operators}, which has no ONNX form\n"
+                f"To export the part after it, and do that step yourself, pass {flags}"
+            )
+            raise Refusal(
+                UNSUPPORTED_OPERATOR.unfixed(message, sorted({v.node.name for v in late}))
+            )
 
 
 def _entrances(graph: Graph) -> set[Node]:

@@ -10,11 +10,11 @@ from modelfix.analysis.tensorflow.collectives import is_collective, is_replaceab
 from modelfix.analysis.tensorflow.constants import Constants
 from modelfix.analysis.tensorflow.library import definition
 from modelfix.analysis.tensorflow.model import TensorFlowModel
-from modelfix.analysis.tensorflow.nodes import attribute
 from modelfix.analysis.tensorflow.operators import is_random, reaches_outside
 from modelfix.faults import RANDOM_AT_INFERENCE, UNSUPPORTED_OPERATOR
 from modelfix.findings import Finding, counted, listed
 from modelfix.graph import Graph, Node, downstream
+from modelfix.prepare.tensorflow.statistics import is_fused_on_batch
 
 _CUT = "Export the part after with --input, or the part before with --output"
 
@@ -75,9 +75,7 @@ def _uses_batch_statistics(node: Node) -> bool:
     if node.op == "Mean" and re.search("moments(_[0-9]+)?/mean$", node.name):
         axes = Constants().of(node.inputs[1])
         return axes is not None and 0 in axes
-    # Keras's layer normalisation borrows the operator, for each example alone.
-    is_batch = node.op.startswith("FusedBatchNorm") and "layer_norm" not in node.name
-    return is_batch and bool(attribute(node, "is_training"))
+    return is_fused_on_batch(node)
 
 
 def _names(nodes: list[Node]) -> list[str]:

@@ -1,6 +1,5 @@
 """Variables that change during a run: an assign becomes a value, and reads follow the edges."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from modelfix.analysis.tensorflow.operators import (
     ASSIGNS,
     GATES,
     IDENTITIES,
+    QUANTISERS,
     SETTABLE,
     VARIABLES,
     is_write,
@@ -18,10 +18,6 @@ from modelfix.analysis.tensorflow.operators import (
 from modelfix.analysis.tensorflow.variables import behind_identities, passes_variable_on, source_of
 from modelfix.graph import Graph, Node, Value
 
-TRAINING_UPDATE = re.compile(
-    r"AssignMovingAvg|ExponentialMovingAverage|Assign(Min|Max)(Ema|Last)"
-    r"|(moving|running|pop(ulation)?)_(mean|var)"
-)
 _STEPS = {
     **dict.fromkeys(("AssignAdd", "AssignAddVariableOp"), "AddV2"),
     **dict.fromkeys(("AssignSub", "AssignSubVariableOp"), "Sub"),
@@ -36,15 +32,20 @@ def writes_of(graph: Graph) -> dict[Node, list[Node]]:
     return dict(writes)
 
 
-def drop_training_updates(graph: Graph) -> list[str]:
-    """Moving averages and quantisation ranges keep their stored values. Returns their names."""
-    kept: dict[str, None] = {}
-    for variable, writes in writes_of(graph).items():
-        for write in writes:
-            if TRAINING_UPDATE.search(f"{variable.name} {write.name}"):
-                become_inert(write)
-                kept[variable.name] = None
-    return [*kept]
+def drop_range_updates(graph: Graph) -> list[str]:
+    """Keep the stored values of the ranges that quantisers read. Return those variables' names.
+
+    Quantisation-aware training moves each range towards the batch's, and then quantises with it.
+    """
+    outer, ranges = outer_values(graph), set[Node]()
+    for node in (node for node in every_node(graph) if node.op in QUANTISERS):
+        for source in (source_of(value, outer) for value in node.inputs[1:3]):
+            is_read = source.op == "ReadVariableOp"
+            ranges.add(source_of(source.inputs[0], outer) if is_read else source)
+    updated = {v: writes for v, writes in writes_of(graph).items() if v in ranges}
+    for write in (write for writes in updated.values() for write in writes):
+        become_inert(write)
+    return [variable.name for variable in updated]
 
 
 @dataclass

@@ -15,19 +15,19 @@ from modelfix.graph import Graph, Node, Weight
 Table = tuple[Array, Array]
 
 
-def start_values(model: TensorFlowModel, copies: dict[Node, Node], ema: bool) -> dict[Node, Weight]:
-    """For the copies of the variables. A local variable is never saved, and starts anew."""
+def start_values(model: TensorFlowModel, ema: bool) -> dict[Node, Weight]:
+    """Return each variable's value after a restore. A local variable starts anew."""
     averages, initial = shadows(model) if ema else {}, initial_values(model.graph.nodes)
     constants, found = Constants(), dict[Node, Weight]()
     for variable in model.graph.variables:
         weight = averages.get(variable, variable.weight)
         if isinstance(weight, TensorWeight) and not isinstance(weight, ComputedWeight):
-            found[copies[variable]] = weight.part(model.restored[variable].part)
+            found[variable] = weight.part(model.restored[variable].part)
         elif variable in model.local_variables and variable in initial:
             values = constants.of(initial[variable])
             if values is not None:
                 key, dtype = variable.name, variable.dtype or ""
-                found[copies[variable]] = ComputedWeight(key, key, values.shape, dtype, values)
+                found[variable] = ComputedWeight(key, key, values.shape, dtype, values)
     return found
 
 

@@ -1,57 +1,149 @@
-"""Find the inputs and variables that choose between training and inference, and their values."""
+"""Find the inputs and variables that choose between training and inference, by what they do.
 
-import re
+A switch is tried both ways on a copy of the graph. It is a training switch if one way draws random
+numbers that the other does not, or takes a batch's statistics where the other reads stored ones.
+"""
 
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from modelfix.analysis.tensorflow.calls import outer_values
+from modelfix.analysis.tensorflow.calls import (
+    copied,
+    drop_control_edges,
+    every_node,
+    outer_values,
+    prune,
+)
 from modelfix.analysis.tensorflow.constants import Constants
-from modelfix.analysis.tensorflow.nodes import attribute, dtype_name
+from modelfix.analysis.tensorflow.editing import become_constant
+from modelfix.analysis.tensorflow.library import tensorflow
+from modelfix.analysis.tensorflow.nodes import attribute
 from modelfix.analysis.tensorflow.operators import (
     BRANCHES,
+    IDENTITIES,
     SETTABLE,
-    SWITCHES,
     VARIABLES,
-    is_random,
     is_write,
 )
-from modelfix.graph import Graph, Node, Value, upstream
-from modelfix.prepare.tensorflow.branches import live_nodes
-from modelfix.prepare.tensorflow.state import TRAINING_UPDATE
+from modelfix.analysis.tensorflow.predictions import candidates
+from modelfix.analysis.tensorflow.weights import TensorWeight
+from modelfix.graph import Graph, Node, Value, Weight
+from modelfix.prepare.tensorflow.branches import remove_dead_branches
+from modelfix.prepare.tensorflow.draws import Draws
+from modelfix.prepare.tensorflow.freezing import retype
+from modelfix.prepare.tensorflow.statistics import count_statistics, is_stored_tensor
 
-_TRAINING = re.compile(r"(^(is)?|_)train(?!able)|learning_?phase")
-_INFERENCE = re.compile(r"(^(is)?|_)(test|infer|eval|deploy|predict)")
-_INTEGER_PHASE = re.compile(r"(is_?training|learning_?phase)(_\d+)?$")
+_TESTS = BRANCHES | {"Cast", "Equal", "NotEqual"}
 
 
-def training_switches(graph: Graph, taken: set[Node]) -> dict[Node, bool]:
-    """By the name; failing that, by which value leaves less of dropout and of batch statistics."""
-    found = {}
-    conditions = (n.inputs[n.op in SWITCHES] for n in graph.nodes if n.op in SWITCHES | BRANCHES)
-    deciding = upstream(value.node for value in conditions)
-    for node in graph.nodes:
-        if node in taken or node.op not in SETTABLE | VARIABLES or node.shape:
-            continue
-        if node.shape is None and node.op in SETTABLE and node not in deciding:
-            continue  # It may be a mask.
-        own_name = re.sub("(?<=[a-z])(?=[A-Z])", "_", node.name.rpartition("/")[2]).lower()
-        if dtype_name(attribute(node, "dtype")) != "bool":
-            if _INTEGER_PHASE.search(own_name):
-                found[node] = False
-        elif _TRAINING.search(own_name) or _INFERENCE.search(own_name):
-            found[node] = not _TRAINING.search(own_name)
-        elif node.op in SETTABLE:
-            off, on = (_training_signs(graph, node, value) for value in (False, True))
-            if off != on:
-                found[node] = on < off
+@dataclass(frozen=True)
+class _Work:
+    """What the outputs need when the switches have certain values."""
+
+    masks: int
+    other_draws: int
+    batch_statistics: int
+    stored_statistics: int
+    weights: frozenset[str]
+    nodes: int
+    has_outputs: bool
+
+    def trains(self, other: "_Work") -> bool:
+        """Return whether this is training, where the other is inference."""
+        if self.has_outputs != other.has_outputs:
+            return other.has_outputs  # An output inside a branch leaves no choice.
+        if self.batch_statistics > other.batch_statistics and (
+            self.stored_statistics < other.stored_statistics
+        ):
+            return True
+        # An option that chooses between layers is none, even if one of the layers has dropout.
+        if self.other_draws > other.other_draws:
+            return other.weights <= self.weights
+        return self.masks > other.masks and other.weights == self.weights
+
+
+def training_switches(
+    graph: Graph, taken: set[Node], stored: Mapping[Node, Weight | None]
+) -> dict[Node, bool]:
+    """Map each training switch to the value that selects inference. The `taken` stay inputs."""
+    undecided = [node for node in _flags(graph) if node not in taken]
+    defaults = {n: value for n in undecided if (value := _default(n, stored)) is not None}
+    found: dict[Node, bool] = {}
+    while choices := [each for node in undecided if (each := _choice(graph, node, found))]:
+        # A switch inside an option's branch makes the option look like one too, until it is set.
+        _, node, value = min(choices, key=lambda choice: choice[0])
+        undecided.remove(node)
+        if defaults.get(node, value) != value:
+            as_loaded = _work(graph, defaults | found, keeps_defaults=True)
+            if not as_loaded.trains(_work(graph, defaults | found | {node: value}, True)):
+                continue
+        found[node] = value
     return found
 
 
-def _training_signs(graph: Graph, switch: Node, value: bool) -> int:
-    constants = Constants({**outer_values(graph), Value(switch): np.array(value)})
-    return sum(
-        is_random(node)
-        or bool(attribute(node, "is_training"))
-        or (is_write(node) and bool(TRAINING_UPDATE.search(node.name)))
-        for node in live_nodes(graph, constants)
+def _flags(graph: Graph) -> list[Node]:
+    """Return the scalars that are booleans, or integers that are only tested."""
+    readers, found = graph.readers(), []
+    for node in (n for n in graph.nodes if n.op in SETTABLE | VARIABLES and not n.shape):
+        dtype = tensorflow().as_dtype(attribute(node, "dtype"))
+        passed, uses = [node], list[Node]()
+        for each in passed if dtype.is_integer else ():
+            for reader, _ in readers[each]:
+                is_read = reader.op in IDENTITIES or reader.op == "ReadVariableOp"
+                (passed if is_read else uses).append(reader)
+        if dtype.is_bool or (uses and all(n.op in _TESTS or is_write(n) for n in uses)):
+            found.append(node)
+    return found
+
+
+def _default(switch: Node, stored: Mapping[Node, Weight | None]) -> Any:
+    """Return what a switch holds unless it is fed, or None."""
+    if switch.op == "PlaceholderWithDefault":
+        return Constants().scalar(switch.inputs[0])
+    weight = stored.get(switch)
+    return weight.array().item() if isinstance(weight, TensorWeight) and not weight.shape else None
+
+
+def _choice(
+    graph: Graph, switch: Node, found: Mapping[Node, bool]
+) -> tuple[tuple[int, int], Node, bool] | None:
+    """Return a rank, the switch, and its value for inference. None if it is no training switch."""
+    work = {value: _work(graph, {**found, switch: value}) for value in (False, True)}
+    for value, quiet in work.items():
+        if work[not value].trains(quiet):
+            left = quiet.masks + quiet.other_draws + quiet.batch_statistics
+            return (left, -quiet.nodes), switch, value
+    return None
+
+
+def _work(source: Graph, values: Mapping[Node, Any], keeps_defaults: bool = False) -> _Work:
+    """Return what the outputs need at these values. Other inputs are open, or at their defaults."""
+    graph, copies = copied(source)
+    if not graph.outputs:
+        ends = set(candidates(graph))
+        graph.outputs = [Value(node) for node in graph.nodes if node.name in ends]
+    for node, value in values.items():
+        become_constant(copies[node], value, attribute(node, "dtype"))
+    for node in graph.nodes:
+        if node.op == "PlaceholderWithDefault" and not keeps_defaults:
+            node.op, node.inputs = "Placeholder", []
+    prune(graph)
+    retype(graph)
+    dead = remove_dead_branches(graph)
+    has_outputs = dead.isdisjoint(value.node for value in graph.outputs)
+    drop_control_edges(graph)
+    prune(graph)
+
+    nodes = [*every_node(graph)]
+    draws, constants = Draws(graph), Constants(outer_values(graph))
+    masks = draws.masks(nodes)
+    variables = [node for node in nodes if node.op in VARIABLES]
+    return _Work(
+        sum(mask.share_kept(constants) != 1 for mask in masks),
+        len({node for node in nodes if draws.is_draw(node)} - {mask.draw for mask in masks}),
+        *count_statistics(graph),
+        frozenset(node.name for node in variables or filter(is_stored_tensor, nodes)),
+        len(nodes),
+        has_outputs,
     )

@@ -1,4 +1,4 @@
-"""Take out what only training does: its branches, its updates of averages, and dropout."""
+"""Take out what only training does: its branches, its updates of ranges, and dropout."""
 
 import json
 import shlex
@@ -7,24 +7,37 @@ from collections.abc import Mapping
 from modelfix.findings import counted, listed
 from modelfix.graph import Node, Value
 from modelfix.prepare.tensorflow.draft import Draft
-from modelfix.prepare.tensorflow.dropout import rate_inputs, remove_dropout
+from modelfix.prepare.tensorflow.dropout import remove_dropout
 from modelfix.prepare.tensorflow.freezing import retype
-from modelfix.prepare.tensorflow.state import drop_training_updates
+from modelfix.prepare.tensorflow.rates import rate_inputs
+from modelfix.prepare.tensorflow.state import drop_range_updates
 from modelfix.prepare.tensorflow.switches import training_switches
+from modelfix.results import Assumption
 
 
 def leave_training(draft: Draft) -> None:
     graph = draft.graph
     asked = {request.name.removesuffix(":0") for request in draft.options.inputs}
     taken = {value.node for value, request in draft.ends.inputs.items() if request.name in asked}
-    _fix(draft, training_switches(graph, taken))
-    if updated := drop_training_updates(graph):
-        what = counted(len(updated), "variable")
-        draft.notes.append(f"Left out the updates of moving averages and ranges, in {what}")
+    stored = {draft.copies[node]: node.weight for node in draft.model.graph.variables}
+    _fix(draft, training_switches(graph, taken, stored))
+    if updated := drop_range_updates(graph):
+        draft.notes.append(
+            f"Kept the stored quantisation ranges in {counted(len(updated), 'variable')}"
+        )
     draft.tidy()
     # After the switches, since a rate can come out of a branch.
-    _fix(draft, rate_inputs(graph, taken))
-    if removed := remove_dropout(graph):
+    rates, unscaled = rate_inputs(graph, taken)
+    _fix(draft, rates)
+    for feed in (feed for feed in draft.cutter.feeds if feed.node in unscaled):
+        value = json.dumps(rates[feed.node])
+        choice = (
+            f"{feed.name}, the rate of a dropout that does not rescale, is {value} at inference"
+        )
+        draft.assumptions.append(
+            Assumption(choice, ("--set", f"{feed.name}={value}"), (feed.name,))
+        )
+    if removed := remove_dropout(graph, taken):
         draft.notes.append(f"Removed dropout in {counted(len(removed), 'place')}")
     draft.tidy()
 

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping
 
 from modelfix.analysis.tensorflow.averages import shadows
-from modelfix.analysis.tensorflow.calls import every_node
+from modelfix.analysis.tensorflow.calls import drop_control_edges, every_node
 from modelfix.analysis.tensorflow.editing import become
 from modelfix.analysis.tensorflow.faults import STATE_NOT_CARRIED, UNORDERED_STATE
 from modelfix.analysis.tensorflow.operators import VARIABLES
-from modelfix.faults import MISSING_WEIGHTS, WRONG_OPTION
+from modelfix.faults import MISSING_WEIGHTS, UNSUPPORTED_OPERATOR, WRONG_OPTION
 from modelfix.findings import Finding, Refusal, counted, listed
 from modelfix.graph import Graph, Node, Role, Value
 from modelfix.prepare.tensorflow.draft import Draft
 from modelfix.prepare.tensorflow.freezing import freeze, retype
+from modelfix.prepare.tensorflow.main_op import main_op_results
 from modelfix.prepare.tensorflow.state import Plan, plan_assigns, writes_of
 from modelfix.prepare.tensorflow.stored import start_values
 
@@ -20,7 +21,9 @@ _CHECKS = ("Print", "CheckNumerics", "CheckNumericsV2", "DebugIdentityV2")
 
 def settle_variables(draft: Draft) -> list[Finding]:
     graph, inputs = draft.graph, draft.ends.inputs
-    weights = start_values(draft.model, draft.copies, draft.options.ema)
+    stored = start_values(draft.model, draft.options.ema)
+    changed, unknown = main_op_results(draft.model, stored)
+    weights = {draft.copies[node]: weight for node, weight in (stored | changed).items()}
     _note_averages(draft)
     # The steady ones first, since a branch that holds an assign may depend on one.
     changing = {*writes_of(graph), *(value.node for value in inputs)}
@@ -34,23 +37,30 @@ def settle_variables(draft: Draft) -> list[Finding]:
     plan.apply()
     retype(graph)
     draft.drop_dead_branches()
-    _drop_control_edges(graph)
+    drop_control_edges(graph)
+    _drop_checks(graph)
     draft.tidy()
-    return [*_state_findings(graph, plan), *_missing_state(graph, draft.copies)]
+    needed = {node for node in graph.nodes if node.role is Role.PARAMETER}
+    if names := [node.name for node in changed if draft.copies[node] in needed]:
+        draft.notes.append(f"Took the values that the SavedModel's main_op gives {listed(names)}")
+    findings = [*_state_findings(graph, plan), *_missing_state(graph, draft.copies)]
+    if names := [node.name for node in unknown if draft.copies[node] in needed]:
+        message = (
+            f"the SavedModel's main_op gives {listed(names)} a value that is no constant\n"
+            "Every loader runs it after the restore. Give the value with --set or --input"
+        )
+        findings.append(UNSUPPORTED_OPERATOR.unfixed(message, names))
+    return findings
 
 
 def _variables(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if node.op in VARIABLES]
 
 
-def _drop_control_edges(graph: Graph) -> None:
-    for inner in graph.with_subgraphs():
-        if inner.native:
-            inner.native.effects = {}
-        for node in inner.nodes:
-            node.control_inputs = []
-            if node.op in _CHECKS:
-                become(node, "Identity", node.inputs[0])
+def _drop_checks(graph: Graph) -> None:
+    for node in every_node(graph):
+        if node.op in _CHECKS:
+            become(node, "Identity", node.inputs[0])
 
 
 def _note_averages(draft: Draft) -> None:
@@ -92,6 +102,7 @@ def _missing_state(graph: Graph, copies: Mapping[Node, Node]) -> Iterator[Findin
     if names := [node.name for node in lacking if node in state]:
         message = (
             f"the outputs need {listed(names)}, which the checkpoint does not hold\n"
-            "Pass another with --params, or give the value with --set or --input"
+            "Pass another with --params, name its key there with --rename-key OLD=NEW, "
+            "or give the value with --set or --input"
         )
         yield MISSING_WEIGHTS.unfixed(message, names)

@@ -29,7 +29,7 @@ def transforms(options: Options) -> Steps:
         (stale_path.RULE, stale_path.mend_path),
         (worker_collectives.RULE, partial(worker_collectives.replace_all, options=options)),
         (doubling_broadcast.RULE, doubling_broadcast.warn_of_doubling),
-        (aliased_variables.RULE, aliased_variables.copy_aliases),
+        (aliased_variables.RULE, partial(aliased_variables.copy_aliases, asked=options.outputs)),
         (strategy_collectives.RULE, strategy_collectives.compute_locally),
         (replicas.RULE, partial(replicas.merge_replicas, options=options)),
         (device_pins.RULE, device_pins.unpin),

@@ -1,12 +1,13 @@
 """An Identity of a reference variable is the variable's own memory, and no copy of it.
 
-So an output that is read before an assign, even with a control edge between them, gives the value
-after it. The node becomes a Snapshot under the same name. A read and an assign with no order
-between them still race.
+So an output that is read before an assign gives the value after it, whatever edges order the two.
+The node becomes a Snapshot under the same name. A read and an assign with no order between them
+still race.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 from modelfix.analysis.tensorflow.editing import ancestors, sources
 from modelfix.analysis.tensorflow.model import TensorFlowModel
@@ -18,35 +19,46 @@ from modelfix.graph import Node, Value
 RULE = Rule("MF114", "aliased-variable", __doc__, optional=True)
 
 
-def copy_aliases(model: TensorFlowModel) -> Iterator[Finding]:
-    nodes = model.graph.nodes
+def copy_aliases(model: TensorFlowModel, asked: Sequence[str]) -> Iterator[Finding]:
+    """`asked` are the tensors of `--output`."""
+    nodes, readers = model.graph.nodes, model.graph.readers()
     writes = defaultdict(list)
     for node in nodes:
         if is_write(node) and not is_set_up(node):
             writes[source_of(node.inputs[0])].append(node)
     read = {source for node in nodes for source in sources(node)}
-    outputs = model.signature_nodes()
+    awaited = {source for node in nodes for source in node.control_inputs}
+    signed = model.signature_nodes()
+    outputs = signed | {v.node for name in asked if (v := model.tensor(name))}
+
+    @cache
+    def before(write: Node) -> tuple[set[Node], set[Node]]:
+        """Return all that runs before a write, and the part that a control edge puts there."""
+        earlier = ancestors([write])
+        return earlier, ancestors(each for node in earlier for each in node.control_inputs)
+
+    def gives_later_value(node: Node, write: Node, is_shared: bool) -> bool:
+        # All of a forward pass comes before an optimizer's step, and none of it is read again.
+        if node not in awaited and (is_shared or "Apply" in write.op):
+            return False
+        earlier, ordered = before(write)
+        is_seen = node in outputs or any(reader not in earlier for reader, _ in readers[node])
+        return node in ordered or (node in earlier and is_seen and not is_shared)
+
     aliases = []
-    for node in nodes:
+    # An Identity that stands for a collective is no read of the model's own.
+    for node in (node for node in nodes if node.native and node.native.op == "Identity"):
         variable = behind_identities(Value(node)).node
         if node.op != "Identity" or variable.op not in REFERENCE_VARIABLES or not writes[variable]:
             continue
-        is_output = node in outputs or (node not in read and node.name != f"{variable.name}/read")
-        if any(node in _awaited(write) for write in writes[variable]) or (
-            is_output and not ancestors([node]).issuperset(writes[variable])
+        # Each variable has this one node for all its readers, also those after a write.
+        is_shared = node.name == f"{variable.name}/read"
+        is_end = node in signed or (node not in read and not is_shared)
+        if any(gives_later_value(node, write, is_shared) for write in writes[variable]) or (
+            is_end and not ancestors([node]).issuperset(writes[variable])
         ):
             node.op = "Snapshot"
             aliases.append(node.name)
     if aliases:
         message = f"made a copy of {counted(len(aliases), 'read')} of a variable that changes"
         yield RULE.fixed(f"{message}: {listed(aliases)}", aliases)
-
-
-def _awaited(write: Node) -> set[Node]:
-    """What it has a control edge from, also through groups."""
-    awaited, pending = set[Node](), [write]
-    while pending:
-        fresh = set(pending.pop().control_inputs) - awaited
-        awaited |= fresh
-        pending += (node for node in fresh if node.op == "NoOp")
-    return awaited

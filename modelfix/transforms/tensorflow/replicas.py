@@ -7,7 +7,8 @@ variable doubled on one device.
 The other towers go, with their inputs. The graph then computes what it did when every replica had
 the first one's batch and random draws, so a sum over two replicas is twice the first's value. They
 stay, on the one set of variables, if a flag or a signature names a tensor of theirs, or if they
-compute something else than the first, as on the parts of a split input.
+compute something else than the first, as on the parts of a split input. The export is made from the
+graph with its towers, so each replica that the outputs need keeps its input there.
 """
 
 import re
@@ -18,8 +19,7 @@ from typing import NamedTuple
 from modelfix.analysis.tensorflow.calls import passed_values
 from modelfix.analysis.tensorflow.constants import Constants
 from modelfix.analysis.tensorflow.editing import become, become_inert, merge, put_in_order, rewire
-from modelfix.analysis.tensorflow.likeness import is_own
-from modelfix.analysis.tensorflow.model import TensorFlowModel, Twin
+from modelfix.analysis.tensorflow.model import TensorFlowModel
 from modelfix.analysis.tensorflow.nodes import attribute, called_functions
 from modelfix.analysis.tensorflow.operators import (
     ASSIGNS,
@@ -67,7 +67,6 @@ def merge_replicas(model: TensorFlowModel, options: Options) -> Iterator[Finding
     captured = sum(_other_reads(graph, own) for graph, own in scopes.items() if graph.native)
     for graph, own in scopes.items():
         _keep_first_replica(graph, own, summed, counts)
-    model.twins = {twin: Twin(primary, primary in summed) for twin, primary in twins.items()}
     merge(model.graph, twins)
     for saved in model.objects.nodes if twins else ():
         if saved.HasField("variable"):
@@ -83,8 +82,8 @@ def merge_replicas(model: TensorFlowModel, options: Options) -> Iterator[Finding
     ]
     if names := sorted(node.name for node in summed & counts.keys()):
         lines.append(f"These now hold the sum over the replicas: {listed(names)}")
-    if any(is_own(value.node) for value in model.tower_tensors):
-        lines.append("Every replica now counts as having had the first one's input")
+    if model.has_merged_inputs:
+        lines.append("In the repair, every replica counts as having had the first one's input")
     if obstacles and is_strategy:
         lines.append(f"Towers stay where the first cannot stand for them: {listed(obstacles)}")
     yield RULE.fixed("\n".join(lines), dict.fromkeys(node.name for node in twins.values()))
@@ -102,8 +101,8 @@ def _remove_towers(
         if obstacle := towers.obstacle():
             obstacles.append(obstacle.name)
         else:
+            model.has_merged_inputs |= towers.have_own_inputs
             removed += towers.remove()
-            model.tower_tensors |= towers.tensors if graph is model.graph else {}
     return removed, obstacles
 
 

@@ -28,13 +28,12 @@ class Towers:
         self._nodes = {node for node in work if self._scopes.replica(node.name)}
         if len(self._nodes) == len(work):  # A branch or a loop of one tower.
             self._nodes = set()
-        self._own = set(graph.nodes)
-        self._likeness = Likeness(model.functions, named, is_strategy)
+        self._likeness = Likeness(model.functions, named, is_strategy and not model.keeps_inputs)
 
     @property
-    def tensors(self) -> dict[Value, Value]:
-        """For the towers' tensors and their inputs, the first tower's that stand for them."""
-        return {v: first for v, first in self._likeness.tensors.items() if v.node in self._own}
+    def have_own_inputs(self) -> bool:
+        """Whether `obstacle` met feeds, batches or random draws that are a tower's own."""
+        return any(is_own(value.node) for value in self._likeness.tensors)
 
     def obstacle(self) -> Node | None:
         """A node that is needed and has no like in the first tower. Without one, they can go."""

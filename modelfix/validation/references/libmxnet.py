@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from itertools import accumulate
 from pathlib import Path
@@ -57,6 +57,9 @@ class MXNet:
         self._call("MXNDArraySyncCopyFromCPU", handle, values.tobytes(), c_size_t(values.size))
         return handle
 
+    def free(self, handle: Handle) -> None:
+        self._call("MXNDArrayFree", handle)
+
     def values(self, handle: Handle) -> NDArray[Any]:
         self._call("MXNDArrayWaitToRead", handle)
         values = np.empty(self.shape(handle), self.dtype(handle))
@@ -85,8 +88,12 @@ class MXNet:
     def states(self, symbol: Handle) -> list[str]:
         return self._names("MXSymbolListAuxiliaryStates", symbol)
 
-    def argument_shapes(self, symbol: Handle, known: Sequence[Sequence[int]]) -> list[list[int]]:
-        """Complete the arguments' shapes, of which the unknown ones are empty."""
+    def inferred_shapes(
+        self, symbol: Handle, given: Mapping[str, Sequence[int]]
+    ) -> dict[str, list[int]]:
+        """Return the shapes of all arguments and states. One that stays unknown is empty."""
+        names = self.arguments(symbol)
+        known = [given.get(name, ()) for name in names]
         starts = (c_uint * (len(known) + 1))(*accumulate(map(len, known), initial=0))
         sizes = (c_int * starts[-1])(*(size for shape in known for size in shape))
         answers = [(c_uint(), POINTER(c_int)(), POINTER(POINTER(c_int))()) for _ in range(3)]
@@ -102,8 +109,11 @@ class MXNet:
             *places,
             byref(complete),
         )
-        count, ranks, shapes = answers[0]
-        return [shapes[index][: ranks[index]] for index in range(count.value)]
+        arguments, _, states = (
+            [shapes[index][: max(ranks[index], 0)] for index in range(count.value)]
+            for count, ranks, shapes in answers
+        )
+        return dict(zip([*names, *self.states(symbol)], [*arguments, *states], strict=True))
 
     def forward(
         self, symbol: Handle, arguments: Sequence[Handle], states: Sequence[Handle]
@@ -118,9 +128,13 @@ class MXNet:
         self._call("MXExecutorForward", executor, 0)
         output_count, outputs = c_uint(), POINTER(Handle)()
         self._call("MXExecutorOutputs", executor, byref(output_count), byref(outputs))
-        results = [self.values(Handle(each)) for each in outputs[: output_count.value]]
-        self._call("MXExecutorFree", executor)
-        return results
+        handles = [Handle(each) for each in outputs[: output_count.value]]
+        try:
+            return [self.values(handle) for handle in handles]
+        finally:
+            self._call("MXExecutorFree", executor)
+            for handle in handles:
+                self.free(handle)
 
     def _names(self, function: str, symbol: Handle) -> list[str]:
         count, names = c_uint(), POINTER(c_char_p)()

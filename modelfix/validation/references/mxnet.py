@@ -11,8 +11,10 @@ import numpy as np
 from modelfix.interface import Place
 from modelfix.validation.child import Arrays, ChildError, Facts, run_child, serve
 from modelfix.validation.references import NOT_INSTALLED
+from modelfix.validation.references.keys import Renames, find_keys
 from modelfix.validation.references.libmxnet import Handle, MXNet
 from modelfix.validation.references.mxnet_edits import EditedSymbol
+from modelfix.validation.references.reuse import last_loaded
 
 # MKLDNN and its fusions change results; MXNet's own kernels are the ones that define them.
 ENVIRONMENT = {
@@ -32,11 +34,12 @@ NUMPY_MODE_ARRAY = (0xF993FACA).to_bytes(4, "little")
 
 @dataclass(frozen=True)
 class MXNetReference:
-    """`keys` gives the stored key for each variable that is not stored under its own name."""
+    """`cuts` are the names of the variables that the user said are fed."""
 
     graph: Path
     params: Path | None
-    keys: dict[str, str]
+    renames: Renames
+    cuts: list[str]
     has_subgraphs: bool
 
     def run(
@@ -55,7 +58,8 @@ class MXNetReference:
             "library": str(libraries[0]),
             "graph": str(self.graph),
             "params": self.params and str(self.params.absolute()),
-            "keys": self.keys,
+            "renames": vars(self.renames),
+            "cuts": self.cuts,
             "places": [feeds, outputs, inner],
         }
         return run_child(
@@ -64,32 +68,71 @@ class MXNetReference:
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
-    try:
-        mxnet = MXNet(Path(job["library"]))
-    except OSError as error:
-        raise ChildError(f"{error}. Its library needs libquadmath and libgomp") from None
-    document = json.loads(Path(job["graph"]).read_bytes(), strict=False)
-    edited = EditedSymbol(document, *job["places"])
-    stored = _weights(mxnet, job["params"]) if job["params"] else {}
-    weights = stored | {name: stored[key] for name, key in job["keys"].items()}
-    halves = [name for name, handle in weights.items() if mxnet.dtype(handle) == "float16"]
-    weights |= {name: mxnet.array(mxnet.values(weights[name]).astype("float32")) for name in halves}
-    float16 = edited.float16 or bool(halves) or any(x.dtype == "float16" for x in samples[0])
+    loaded = last_loaded(job, samples[0], _Loaded)
+    results = [loaded.run(sample) for sample in samples]
+    edits = [*dict.fromkeys(loaded.edits)]
+    return {"name": loaded.name, "edits": edits, "float16": loaded.is_half}, results
 
-    mxnet.use_numpy_shapes(_is_numpy(document))
-    symbol = mxnet.symbol(json.dumps(edited.document, ensure_ascii=False))
-    weights = {name: array for name, array in weights.items() if name not in edited.labels}
-    results = []
-    for sample in samples:
-        wide = (x.astype("float32") if x.dtype == "float16" else x for x in sample)
-        fed = dict(zip(edited.fed_names, map(mxnet.array, wide), strict=True))
-        results.append(_forward(mxnet, symbol, weights | fed, edited.labels))
 
-    edits = [*edited.edits, *["ran float16 in float32"] * float16]
-    if job["keys"]:
-        edits.append(f"read weights under other keys ({len(job['keys'])}), as the repair does")
-    name = f"MXNet {mxnet.version}"
-    return {"name": name, "edits": list(dict.fromkeys(edits)), "float16": float16}, results
+class _Loaded:
+    """The symbol with its weights. The `sample` shows what types and shapes it is fed."""
+
+    def __init__(self, job: Facts, sample: Arrays) -> None:
+        try:
+            mxnet = self._mxnet = MXNet(Path(job["library"]))
+        except OSError as error:
+            raise ChildError(f"{error}. Its library needs libquadmath and libgomp") from None
+        self.name = f"MXNet {mxnet.version}"
+        document = json.loads(Path(job["graph"]).read_bytes(), strict=False)
+        edited = self._edited = EditedSymbol(document, *job["places"])
+        self.edits = edited.edits
+        renames = Renames(**job["renames"])
+        arrays = _weights(mxnet, job["params"]) if job["params"] else {}
+        stored = {renames.of_key(key): array for key, array in arrays.items()}
+        mxnet.use_numpy_shapes(_is_numpy(document))
+        self._symbol = mxnet.symbol(json.dumps(edited.document, ensure_ascii=False))
+
+        # A stored tensor is a weight, whatever the export takes it for.
+        self._fed = [
+            None if renames.of_name(name) in stored and name not in job["cuts"] else name
+            for name in edited.fed_names
+        ]
+        names = [*mxnet.arguments(self._symbol), *mxnet.states(self._symbol)]
+        asking = {n: renames.of_name(n) for n in names if n not in {*self._fed, *edited.labels}}
+        keys = {key: key for key in asking.values()}
+        if not keys.keys() <= stored.keys():
+            known = {name: x.shape for name, x in zip(self._fed, sample, strict=True) if name}
+            shapes = mxnet.inferred_shapes(self._symbol, known)
+            keys, edits = find_keys(
+                {key: shapes[name] or None for name, key in asking.items()},
+                {key: mxnet.shape(array) for key, array in stored.items()},
+            )
+            self.edits += edits
+        self._weights = {name: stored[keys[key]] for name, key in asking.items()}
+
+        halves = [name for name, array in self._weights.items() if mxnet.dtype(array) == "float16"]
+        for name in halves:
+            self._weights[name] = mxnet.array(mxnet.values(self._weights[name]).astype("float32"))
+        self.is_half = edited.float16 or bool(halves) or any(x.dtype == "float16" for x in sample)
+        if self.is_half:
+            self.edits.append("ran float16 in float32")
+
+    def run(self, sample: Arrays) -> Arrays:
+        mxnet, symbol = self._mxnet, self._symbol
+        given = dict(self._weights)
+        for name, values in zip(self._fed, sample, strict=True):
+            if name:
+                given[name] = mxnet.array(values.astype("f4") if values.dtype == "f2" else values)
+        if labels := self._edited.labels - given.keys():
+            dtype = "float64" if "float64" in map(mxnet.dtype, given.values()) else "float32"
+            shapes = mxnet.inferred_shapes(symbol, {n: mxnet.shape(x) for n, x in given.items()})
+            given |= {name: mxnet.array(np.zeros(shapes[name], dtype)) for name in labels}
+        arguments = [given[name] for name in mxnet.arguments(symbol)]
+        try:
+            return mxnet.forward(symbol, arguments, [given[name] for name in mxnet.states(symbol)])
+        finally:
+            for name in given.keys() - self._weights.keys():
+                mxnet.free(given[name])
 
 
 def _is_numpy(document: Facts) -> bool:
@@ -103,18 +146,6 @@ def _weights(mxnet: MXNet, path: str) -> dict[str, Handle]:
         mxnet.use_numpy_shapes(file.read(28)[24:] == NUMPY_MODE_ARRAY)
     named = mxnet.load(path).items()
     return {name[4:] if name[:4] in ("arg:", "aux:") else name: array for name, array in named}
-
-
-def _forward(mxnet: MXNet, symbol: Handle, given: dict[str, Handle], labels: set[str]) -> Arrays:
-    names, states = mxnet.arguments(symbol), mxnet.states(symbol)
-    if missing := {*names, *states} - given.keys() - labels:
-        raise ChildError(f"it needs a value for {', '.join(sorted(missing))}")
-    if labels - given.keys():
-        known = [mxnet.shape(given[name]) if name in given else [] for name in names]
-        dtype = "float64" if "float64" in map(mxnet.dtype, given.values()) else "float32"
-        shapes = dict(zip(names, mxnet.argument_shapes(symbol, known), strict=True))
-        given = {name: mxnet.array(np.zeros(shapes[name], dtype)) for name in labels} | given
-    return mxnet.forward(symbol, [given[name] for name in names], [given[name] for name in states])
 
 
 if __name__ == "__main__":

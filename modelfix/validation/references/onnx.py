@@ -1,21 +1,35 @@
 """onnxruntime's CPU provider, running the original ONNX file. This module is the child too."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from uuid import uuid4
 
 from modelfix.interface import Place
 from modelfix.validation.child import Arrays, Facts, run_child, serve
+from modelfix.validation.references.reuse import last_loaded
+
+# Every onnxruntime that modelfix allows reads these, and all between them.
+_OLDEST_OPSET, _NEWEST_SAFE_OPSET = 7, 21
+# The first in which the operators of the oldest files have today's form.
+_CONVERTED_OPSET = 13
 
 
 @dataclass(frozen=True)
 class OnnxReference:
-    """The versions are those to read the file under, where its own are missing or unreadable."""
+    """`opset` is the user's `--opset`.
+
+    `ir_version` and `domains` are versions under which the file can be read. Unlike the default
+    domain's opset, which the reference finds by itself, they change no operator's meaning.
+    """
 
     path: Path
+    opset: int | None
     ir_version: int
-    opsets: dict[str, int]
-    fallback_opset: int | None
+    domains: dict[str, int]
+    # A child keeps its model for this reference alone, since the file may change for the next.
+    identity: str = field(default_factory=lambda: uuid4().hex)
 
     def run(
         self,
@@ -29,27 +43,65 @@ class OnnxReference:
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
-    import onnx
     import onnxruntime
 
-    from modelfix.validation.references.onnx_edits import EditedModel
-    from modelfix.validation.session import open_session, read_model, run_session, session_options
+    from modelfix.validation.session import run_session
 
-    path = Path(job["path"])
-    model, folder = read_model(path)
-    edited = EditedModel(model, job["ir_version"], job["opsets"], job["places"], samples[0])
-    try:
-        session = open_session(model.SerializeToString(), session_options(folder))
-    except Exception:  # Its errors share no narrower class.
-        if not (opset := job["fallback_opset"]):
-            raise
-        converted = onnx.version_converter.convert_version(model, opset)
-        session = open_session(converted.SerializeToString(), session_options(folder))
-        edited.edits.append(f"converted to opset {opset}")
+    session, edited = last_loaded(job, samples[0], _load)
     results = [run_session(session, sample, edited.results) for sample in samples]
-    name = f"onnxruntime {onnxruntime.__version__} running {path.name}"
+    name = f"onnxruntime {onnxruntime.__version__} running {Path(job['path']).name}"
     edits = list(dict.fromkeys(edited.edits))
     return {"name": name, "edits": edits, "float16": edited.float16}, results
+
+
+def _load(job: Facts, sample: Arrays) -> tuple[Any, Any]:
+    """Return a session on the first reading that onnxruntime takes, and the edited model."""
+    import onnx
+
+    from modelfix.validation.references.onnx_edits import EditedModel
+    from modelfix.validation.session import open_session, read_model, session_options
+
+    path, errors = Path(job["path"]), []
+    for read_as, convert_to in _opsets(onnx.load(path, "protobuf", False), job["opset"]):
+        model, folder = read_model(path)
+        opsets = job["domains"] | ({"": read_as} if read_as else {})
+        edited = EditedModel(model, job["ir_version"], opsets, job["places"], sample)
+        try:
+            if convert_to:
+                model = onnx.version_converter.convert_version(model, convert_to)
+                edited.edits.append(f"converted to opset {convert_to}")
+            return open_session(model.SerializeToString(), session_options(folder)), edited
+        except Exception as error:  # The errors of both libraries share no narrower class.
+            errors.append(error)
+    raise errors[0]
+
+
+def _opsets(model: Any, stated: int | None) -> Iterator[tuple[int | None, int | None]]:
+    """Yield the opsets to read a file under, each with one to convert it to, or None."""
+    from onnx import defs
+
+    from modelfix.validation.references.onnx_edits import all_nodes
+
+    own = next(
+        (each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), None
+    )
+    newest = defs.onnx_opset_version()
+    operators = {node.op_type for node in all_nodes(model) if defs.has(node.op_type)}
+    del model
+    if own is None or own > newest:
+        # The repair takes the newest that fits. If the oldest means otherwise, the two differ.
+        tried = [stated] if stated else range(_OLDEST_OPSET, newest + 1) if operators else [None]
+        yield from ((opset, None) for opset in tried)
+        return
+    yield own, None
+    if own < _OLDEST_OPSET:
+        yield own, stated or _CONVERTED_OPSET
+        return
+    changed = max(
+        (defs.get_schema(op, own).since_version for op in operators if defs.has(op, own)), default=0
+    )
+    for older in range(own - 1, _NEWEST_SAFE_OPSET - 1, -1):
+        yield (older, None) if changed <= older else (own, older)
 
 
 if __name__ == "__main__":

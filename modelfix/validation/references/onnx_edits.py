@@ -50,10 +50,13 @@ class EditedModel:
 
     def _state_versions(self, ir_version: int, opsets: dict[str, int]) -> None:
         model = self._model
-        if {each.domain: each.version for each in model.opset_import} != opsets:
+        stated = {each.domain: each.version for each in model.opset_import}
+        if "ai.onnx" in stated:
+            stated[""] = stated.pop("ai.onnx")
+        if stated != opsets:
             del model.opset_import[:]
             model.opset_import.extend(helper.make_opsetid(*each) for each in opsets.items())
-            self.edits.append(f"read it under the repair's opset, {opsets.get('')}")
+            self.edits.append(f"read it under opset {opsets.get('')}")
         if model.ir_version > ir_version:
             self.edits.append(f"read IR version {model.ir_version} as {ir_version}")
         model.ir_version = max(4, ir_version)
@@ -154,6 +157,10 @@ class EditedModel:
             node.input[1] = slope
             self.edits.append("laid PRelu's slopes along the channels")
         yield node
+
+
+def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    return (node for graph in _graphs(model.graph) for node in graph.node)
 
 
 def _subgraphs(node: NodeProto) -> Iterator[GraphProto]:

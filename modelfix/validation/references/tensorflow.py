@@ -1,40 +1,43 @@
 """Real TensorFlow, running the original files. This module is the child process too."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
 from modelfix.analysis.tensorflow.library import tensorflow
 from modelfix.interface import Place
 from modelfix.validation.child import Arrays, Facts, run_child, serve
+from modelfix.validation.references.keys import Renames
+from modelfix.validation.references.reuse import last_loaded
 
 ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 
 @dataclass(frozen=True)
 class TensorFlowReference:
-    """`message` is the kind of message in the file `graph`.
+    """The files and what the user stated. `message` is the kind of message in the file `graph`.
 
-    `keys` gives each variable's key and slice. `emptied` are the other replicas' shares of a sum,
-    and `copied` the reads that the repair has made copies. `replicas` pairs the other replicas'
-    tensors with the first one's, so that all can be fed alike.
+    `checkpoints` are all that lie with the graph, each with a path under which TensorFlow can open
+    it. `unstated` are the feeds whose value the exporter chose: the reference leaves them out.
     """
 
     graph: str
     message: str
     is_text: bool
-    checkpoint: str | None
-    keys: dict[str, tuple[str, str]]
-    emptied: list[str]
-    copied: list[str]
-    replicas: dict[str, str]
+    checkpoints: dict[str, str]
+    params: str | None
+    renames: Renames
+    ema: bool
     world_size: int | None
+    copies_aliases: bool
+    unstated: list[Place]
     # oneDNN's kernels change results; TensorFlow's own are the ones that define them.
     uses_onednn: bool = False
+    # A child keeps its model for this reference alone, since the files may change for the next.
+    identity: str = field(default_factory=lambda: uuid4().hex)
 
     def with_other_kernels(self) -> "TensorFlowReference":
         return replace(self, uses_onednn=True)
@@ -46,93 +49,54 @@ class TensorFlowReference:
         samples: Sequence[Arrays],
         inner: Sequence[Place] = (),
     ) -> tuple[Facts, list[Arrays]]:
-        job = vars(self) | {"places": [feeds, outputs, inner]}
+        kept = [number for number, place in enumerate(feeds) if place not in self.unstated]
+        job = asdict(self) | {"places": [[feeds[number] for number in kept], outputs, inner]}
         kernels = {"TF_ENABLE_ONEDNN_OPTS": str(int(self.uses_onednn))}
-        return run_child(__name__, job, samples, ENVIRONMENT | kernels)
+        given = [[sample[number] for number in kept] for sample in samples]
+        return run_child(__name__, job, given, ENVIRONMENT | kernels)
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
     tf = tensorflow()
-
-    from modelfix.validation.references.tensorflow_cuts import CutGraph
-
-    cut = CutGraph(_read(job), job, samples[0])
-    graph = tf.Graph()
-    with graph.as_default():
-        tf.import_graph_def(cut.graph_def, name="")
-        setters = {name: _setter(graph.get_operation_by_name(name)) for name in cut.variables}
-    config = tf.compat.v1.ConfigProto()
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-    results = []
-    with tf.compat.v1.Session(graph=graph, config=config) as session:
-        session.run(cut.table_fills)
-        for number, sample in enumerate(samples):
-            fed = dict(zip(cut.feeds, sample, strict=True))
-            if number == 0 or cut.changes_variables:
-                _restore(session, setters, cut, job, fed)
-            feed = {name: value for name, value in fed.items() if name not in setters}
-            values = iter(session.run([name for name in cut.fetches if name], feed))
-            results.append([_plain(next(values) if name else ()) for name in cut.fetches])
-    facts = {"name": f"TensorFlow {tf.__version__}", "edits": cut.edits, "float16": cut.is_half}
-    return facts, results
+    loaded = last_loaded(job, samples[0], _Loaded)
+    try:
+        results = [loaded.run(sample) for sample in samples]
+    except tf.errors.InvalidArgumentError as error:
+        if "assertion failed" not in error.message:
+            raise
+        loaded.load(samples[0], has_assertions=False)
+        results = [loaded.run(sample) for sample in samples]
+    name = f"TensorFlow {tf.__version__}"
+    return {"name": name, "edits": [*loaded.edits], "float16": loaded.cut.is_half}, results
 
 
-def _read(job: Facts) -> Any:
-    from google.protobuf import text_format
-    from tensorflow.core.framework.graph_pb2 import GraphDef
-    from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+class _Loaded:
+    def __init__(self, job: Facts, sample: Arrays) -> None:
+        self._job = job
+        self.load(sample, has_assertions=True)
 
-    kinds = {kind.__name__: kind for kind in (GraphDef, MetaGraphDef, SavedModel)}
-    data, message = Path(job["graph"]).read_bytes(), kinds[job["message"]]()
-    if job["is_text"]:
-        text_format.Parse(data.decode(json.detect_encoding(data)), message)
-    else:
-        message.ParseFromString(data)
-    if job["message"] == "SavedModel":
-        tags = [meta.meta_info_def.tags for meta in message.meta_graphs]
-        message = message.meta_graphs[
-            tags.index(min(tags, key=lambda t: ("serve" not in t, len(t))))
-        ]
-    return message if job["message"] == "GraphDef" else message.graph_def
+    def load(self, sample: Arrays, has_assertions: bool) -> None:
+        from modelfix.validation.references.tensorflow_cuts import CutGraph
+        from modelfix.validation.references.tensorflow_files import Files
+        from modelfix.validation.references.tensorflow_session import Session
+        from modelfix.validation.references.tensorflow_switches import inference_values
 
+        files = Files(self._job)
+        cut = self.cut = CutGraph(files, self._job, sample, has_assertions)
+        self._switches, switched = inference_values(cut, files, self._fed(sample))
+        self._session = Session(cut.graph_def, cut, files, len(cut.dials.kinds))
+        self.edits = files.edits | dict.fromkeys([*cut.edits, *switched])
 
-def _setter(variable: Any) -> tuple[Any, Any]:
-    import tensorflow as tf
+    def run(self, sample: Arrays) -> Arrays:
+        fetches = self.cut.fetches
+        fed = self._fed(sample) | self._switches
+        values = iter(self._session.run([name for name in fetches if name], fed))
+        if self._session.has_masked():
+            self.edits["replaced dropout's mask by its mean"] = None
+        return [_plain(next(values) if name else ()) for name in fetches]
 
-    value = tf.compat.v1.placeholder(variable.get_attr("dtype"))
-    if variable.type == "VarHandleOp":
-        return tf.raw_ops.AssignVariableOp(resource=variable.outputs[0], value=value), value
-    return tf.raw_ops.Assign(ref=variable.outputs[0], value=value, validate_shape=False).op, value
-
-
-def _restore(session: Any, setters: Facts, cut: Any, job: Facts, fed: Facts) -> None:
-    """By the reference's own operators, since the model's saver may not touch a file."""
-    import tensorflow as tf
-    from tensorflow.python.eager import context
-
-    values = {}
-    for name, (_, slot) in setters.items():
-        if name in fed:
-            values[slot] = fed[name]
-        elif name in job["keys"] and name not in job["emptied"]:
-            key, part = job["keys"][name]
-            with context.eager_mode():
-                (values[slot],) = map(
-                    np.asarray,
-                    tf.raw_ops.RestoreV2(
-                        prefix=job["checkpoint"],
-                        tensor_names=[key],
-                        shape_and_slices=[part],
-                        dtypes=[slot.dtype],
-                    ),
-                )
-        else:
-            shape = session.graph.get_operation_by_name(name).get_attr("shape")
-            values[slot] = np.zeros([max(d.size, 1) for d in shape.dim], slot.dtype.as_numpy_dtype)
-    session.run([setter for setter, _ in setters.values()], values)
-    session.run(cut.initializers)
+    def _fed(self, sample: Arrays) -> Facts:
+        return dict(zip(self.cut.feeds, sample, strict=True))
 
 
 def _plain(value: Any) -> Any:

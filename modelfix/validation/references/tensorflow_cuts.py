@@ -6,66 +6,97 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.grappler import tf_optimizer
 
-from modelfix.analysis.tensorflow.operators import VARIABLES, reaches_outside
+from modelfix.analysis.tensorflow.operators import SETTABLE, VARIABLES, reaches_outside
 from modelfix.validation.child import Arrays, ChildError, Facts
-from modelfix.validation.references.tensorflow_edits import Edits, node_of
+from modelfix.validation.references.tensorflow_dials import Dials
+from modelfix.validation.references.tensorflow_edits import Edits
+from modelfix.validation.references.tensorflow_files import Files
+from modelfix.validation.references.tensorflow_scopes import is_write, node_of
 
 _FILLS = ("LookupTableImport", "InitializeTable")
-_WRITES = ("Assign", "Apply", "Scatter", "CountUpTo")
 
 
 class CutGraph:
-    """A fetch is "" if the graph has no such tensor. A feed that names a variable is its value."""
+    """A fetch is "" if the graph has no such tensor. A feed that names a variable is its value.
 
-    def __init__(self, graph_def: Any, job: Facts, sample: Arrays) -> None:
-        self.graph_def, self._job = graph_def, job
+    `switches` are the unfed booleans and integers, by the name under which they can be fed.
+    `written` are the variables that a run may change.
+    """
+
+    def __init__(self, files: Files, job: Facts, sample: Arrays, has_assertions: bool) -> None:
+        graph_def = self.graph_def = files.graph_def
         _tell_namesakes_apart(graph_def)
         self.feeds, outputs, inner = ([*map(self._name, places)] for places in job["places"])
         self.fetches = [*outputs, *inner]
         self._read_handles()
         self.table_fills = self._fills()
+        self.main_op = self._if_it_writes(files.main_op)
         self.initializers: list[str] = []
-        edits = Edits(graph_def, job)
-        edits.stand_in_for_peers()
-        fed_alike = self._feed_replicas_alike()
+        edits = Edits(graph_def)
+        edits.stand_in_for_peers(job["world_size"])
         nested = self._feed(sample, range(len(self.feeds)), len(inner))
+        self._choose_weights(files)
         self._prune()
-        if any(node.name in fed_alike for node in graph_def.node):
-            edits.made["fed every replica the first one's input"] = None
-        edits.make_runnable()
+        if job["copies_aliases"]:
+            edits.copy_earlier_reads()
+        nodes = {node.name: node for node in graph_def.node}
+        edits.keep_ranges(set(_needed(nodes, [*self.initializers, *self.main_op])))
+        fed = {*map(node_of, self.feeds)}
+        switches = [node.name for node in graph_def.node if _is_flag(node) and node.name not in fed]
+        edits.make_runnable({*fed, *switches}, has_assertions)
         self._prune()
         if any(position < 0 for places in job["places"] for (position, _), _, _ in places):
             self._inline()
             if self._feed(sample, nested, len(inner)):
                 raise ChildError("an input lies in a function that TensorFlow does not inline")
             self._prune()
+        self.edits = [*edits.made]
+        self._describe(len(outputs), switches)
+        self.dials = Dials()
+        self.dials.put_on_masks(self.graph_def)
+
+    def _describe(self, output_count: int, switches: list[str]) -> None:
         nodes = {node.name: node for node in self.graph_def.node}
         self.fetches = [name if node_of(name) in nodes else "" for name in self.fetches]
-        if not all(self.fetches[: len(outputs)]):
+        if not all(self.fetches[:output_count]):
             raise ChildError("an output lies in a function that TensorFlow does not inline")
-        self.variables = [name for name, node in nodes.items() if node.op in VARIABLES]
+        self.variables = {name: node for name, node in nodes.items() if node.op in VARIABLES}
+        self.switches = {
+            name if name in self.variables else f"{name}:0": nodes[name]
+            for name in switches
+            if name in nodes
+        }
         every = self._with_functions(nodes.values())
         if unsafe := sorted({node.op for node in every if reaches_outside(node.op)}):
             raise ChildError(f"it would have to run {', '.join(unsafe)}")
-        self.changes_variables = any(name in nodes for name in self.feeds) or any(
-            word in node.op for node in every for word in _WRITES
-        )
+        self.written = [*self.variables] if any(map(is_write, every)) else []
         self.is_half = any("T" in node.attr and node.attr["T"].type == tf.half for node in every)
-        self.edits = [*edits.made]
 
     def _name(self, place: list[Any]) -> str:
         (position, name), port, _ = place
         return f"{self.graph_def.node[position].name if position >= 0 else name}:{port}"
 
-    def _feed_replicas_alike(self) -> set[str]:
-        """Their towers still run. Returns the nodes that now read the first replica's input."""
-        fed, firsts, changed = set(self.feeds), self._job["replicas"], set()
-        for node in self.graph_def.node if firsts else ():
-            for slot, reference in enumerate(node.input):
-                if (first := firsts.get(reference, firsts.get(f"{reference}:0"))) in fed:
-                    node.input[slot] = first
-                    changed.add(node.name)
-        return changed
+    def _if_it_writes(self, name: str | None) -> list[str]:
+        nodes = _needed({node.name: node for node in self.graph_def.node}, [name or ""])
+        return [name] if name and any(map(is_write, self._with_functions(nodes.values()))) else []
+
+    def _choose_weights(self, files: Files) -> None:
+        """Find the stored tensors of the variables that are needed. A local one starts anew."""
+        nodes = {node.name: node for node in self.graph_def.node}
+        needed = _needed(nodes, [*self._roots(nodes), *self.main_op]).values()
+        variables = [
+            node for node in needed if node.op in VARIABLES and node.name not in self.feeds
+        ]
+        set_up = {node.name for node in needed} - _needed(nodes, self._roots(nodes)).keys()
+        files.find(variables, {*files.initializers, *set_up})
+        unsaved = (files.initializers.get(n.name) for n in variables if not files.has(n.name))
+        self.initializers = [name for name in unsaved if name and name in nodes]
+
+    def _roots(self, nodes: Facts) -> list[str]:
+        wanted = [*map(node_of, (*self.fetches, *self.feeds))]
+        # A tensor in a function needs the call, whose name its own starts with.
+        calls = {name[:end] for name in wanted if name not in nodes for end in _slashes(name)}
+        return [*wanted, *calls]
 
     def _feed(self, sample: Arrays, numbers: Iterable[int], inner_count: int) -> list[int]:
         """Returns the numbers of those that are not in the graph."""
@@ -112,18 +143,12 @@ class CutGraph:
 
     def _prune(self) -> None:
         nodes = {node.name: node for node in self.graph_def.node}
-        wanted = [*map(node_of, (*self.fetches, *self.feeds))]
-        # A tensor in a function needs the call, whose name its own starts with.
-        calls = {name[:end] for name in wanted if name not in nodes for end in _slashes(name)}
-        kept = _needed(nodes, [*wanted, *calls])
+        kept = _needed(nodes, self._roots(nodes))
         if not any(
             node.op.startswith("LookupTable") for node in self._with_functions(kept.values())
         ):
             self.table_fills = []
-        unsaved = (n for n in kept if kept[n].op in VARIABLES and n not in self._job["keys"])
-        local = (f"{name}/Assign" for name in unsaved if name not in self.feeds)
-        self.initializers = [name for name in local if name in nodes]
-        kept = _needed(nodes, [*kept, *self.table_fills, *self.initializers])
+        kept = _needed(nodes, [*kept, *self.table_fills, *self.initializers, *self.main_op])
         functions = self._functions_of(kept.values())
         _keep(self.graph_def.node, lambda node: node.name in kept)
         _keep(self.graph_def.library.function, lambda each: each.signature.name in functions)
@@ -155,13 +180,23 @@ class CutGraph:
             for key in ("_noinline", "api_implements"):
                 function.attr.pop(key, None)
         names = {node.name for node in meta.graph_def.node}
-        ends = [node_of(name) for name in (*self.fetches, *self.table_fills, *self.initializers)]
+        set_up = [*self.table_fills, *self.initializers, *self.main_op]
+        ends = [node_of(name) for name in (*self.fetches, *set_up)]
         kept = {*ends, *map(node_of, self.feeds)} & names
         meta.collection_def["train_op"].node_list.value.extend(sorted(kept))
         self.graph_def = tf_optimizer.OptimizeGraph(config, meta)
         for node in self.graph_def.node:
             node.ClearField("device")
             node.attr.pop("_class", None)
+
+
+def _is_flag(node: Any) -> bool:
+    if node.op not in SETTABLE | VARIABLES or (
+        "shape" in node.attr and node.attr["shape"].shape.dim
+    ):
+        return False
+    dtype = tf.as_dtype(node.attr["dtype"].type)
+    return bool(dtype.is_bool or dtype.is_integer)
 
 
 def _keep(field: Any, is_kept: Callable[[Any], bool]) -> None:

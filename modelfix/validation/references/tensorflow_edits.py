@@ -1,143 +1,118 @@
 """The least edits with which stock TensorFlow runs an original graph for inference, on one CPU.
 
-An edited node becomes the call of a small function, which is written in TensorFlow's own Python.
+Each rests on what the reference itself finds in the graph.
 """
 
 import re
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from modelfix.analysis.tensorflow.operators import reaches_outside
+from modelfix.analysis.tensorflow.operators import PLACEHOLDERS, reaches_outside
 from modelfix.validation.child import Facts
 from modelfix.validation.references import tensorflow_peers as peers
-
-_UPDATE = re.compile(
-    r"(?i)AssignMovingAvg|ExponentialMovingAverage|Assign(Min|Max)(Ema|Last)"
-    r"|(moving|running|pop|population)_(mean|var)"
+from modelfix.validation.references.tensorflow_scopes import (
+    PASSING,
+    Scope,
+    data_inputs,
+    is_write,
+    scopes,
 )
+
 _CHANNELS_FIRST = re.compile(
     r"Conv[23]D|Conv2DBackpropInput|Depthwise.*|(Max|Avg)Pool(3D)?|.+To(Space|Depth)"
 )
-
-
-def node_of(reference: str) -> str:
-    return reference.lstrip("^").partition(":")[0]
+# An input that the export lacks must not matter. Neither 0 nor 1 would show that a rate does.
+_ANY_NUMBER = 0.5
 
 
 class Edits:
-    def __init__(self, graph_def: Any, job: Facts) -> None:
-        self.made: dict[str, None] = {}
-        self._graph_def, self._job = graph_def, job
+    """`made` lists the edits in words."""
 
-    def stand_in_for_peers(self) -> None:
-        for scope in self._scopes():
-            for node, inputs, dtypes, body in [
-                *peers.stand_ins(scope.nodes, self._job["world_size"])
-            ]:
+    def __init__(self, graph_def: Any) -> None:
+        self.made: dict[str, None] = {}
+        self._graph_def = graph_def
+
+    def stand_in_for_peers(self, world_size: int | None) -> None:
+        size = world_size or peers.world_size([each.nodes for each in scopes(self._graph_def)])
+        for scope in scopes(self._graph_def):
+            for node, inputs, dtypes, body in [*peers.stand_ins(scope.nodes, size)]:
                 scope.call(node, inputs, dtypes, body)
                 self.made["computed collectives for workers that all have the same input"] = None
             scope.finish()
-        if self._job["emptied"]:
-            self.made["gave a summed variable's whole value to the first replica"] = None
 
-    def make_runnable(self) -> None:
-        for scope in self._scopes():
+    def copy_earlier_reads(self) -> None:
+        """Make a copy of each read of a reference variable that the graph orders before a write."""
+        scope = scopes(self._graph_def)[0]
+        nodes = scope.nodes.values()
+        awaited = {each[1:] for node in nodes for each in node.input if each.startswith("^")}
+        for write in filter(is_write, nodes):
+            variable = scope.source(write.input[0])
+            if variable.op not in ("Variable", "VariableV2"):
+                continue
+            for read in (scope.nodes[name] for name in scope.before(write.input)):
+                is_own = read.name != f"{variable.name}/read" or read.name in awaited
+                if (
+                    read.op == "Identity"
+                    and is_own
+                    and scope.source(read.name, ["Identity"]) is variable
+                ):
+                    read.op = "Snapshot"
+                    self.made["copied the reads of a variable that come before its change"] = None
+
+    def keep_ranges(self, set_up: set[str]) -> None:
+        """Leave out the training's updates of the variables that quantisers take ranges from."""
+        passing = (*PASSING, "ReadVariableOp", "Assign", "AssignAdd", "AssignSub")
+        for scope in scopes(self._graph_def):
+            nodes = [*scope.nodes.values()]
+            quantisers = (
+                n for n in nodes if n.op.startswith(("FakeQuant", "QuantizeAndDequantize"))
+            )
+            ranges = {
+                scope.source(e, passing).name for n in quantisers for e in data_inputs(n)[1:3]
+            }
+            for node in (n for n in nodes if n.op.startswith("Assign") and n.name not in set_up):
+                if scope.source(node.input[0], passing).name in ranges:
+                    _strip(node, "NoOp" if node.op.endswith("VariableOp") else "RefIdentity")
+                    self.made["left out the updates of quantisation ranges"] = None
+
+    def make_runnable(self, fed: set[str], has_assertions: bool) -> None:
+        for scope in scopes(self._graph_def):
             for node in [*scope.nodes.values()]:
                 if node.device and not re.search(r"(?i)^/(device:)?cpu:0$", node.device):
                     self.made["ran on one CPU"] = None
                 node.ClearField("device")
                 for key in ("_class", "_output_shapes"):
                     node.attr.pop(key, None)
-                if what := self._edit(scope, node):
-                    self.made[what] = None
+                if node.op == "Print" or (node.op == "Assert" and not has_assertions):
+                    self.made[f"ran no {node.op}"] = None
+                    _strip(node, "NoOp" if node.op == "Assert" else "Identity")
+                elif (node.op in PLACEHOLDERS and node.name not in fed) or reaches_outside(node.op):
+                    self.made[_blank(scope, node)] = None
+                elif _CHANNELS_FIRST.fullmatch(node.op) and _layout(node) in (b"NCHW", b"NCDHW"):
+                    self.made[_channels_last(scope, node, data_inputs(node))] = None
             scope.finish()
 
-    def _scopes(self) -> list["_Scope"]:
-        library = self._graph_def.library
-        functions = [_Scope(library, each.node_def, each) for each in library.function]
-        return [_Scope(library, self._graph_def.node, None), *functions]
 
-    def _edit(self, scope: "_Scope", node: Any) -> str | None:
-        data = [each for each in node.input if not each.startswith("^")]
-        if node.op == "Identity" and node.name in self._job["copied"] and not scope.function:
-            node.op = "Snapshot"
-            return "copied the reads that alias a variable, as the repair does"
-        if node.op.startswith("Assign") and not node.name.endswith(f"{data[0]}/Assign"):
-            if not _UPDATE.search(f"{node.name} {data[0]}"):
-                return None
-            _strip(node, "NoOp" if node.op.endswith("VariableOp") else "RefIdentity", data)
-            return "left out the updates of moving averages and quantisation ranges"
-        if node.op in ("Assert", "Print"):
-            _strip(node, "NoOp" if node.op == "Assert" else "Identity", data)
-            return "left out assertions and prints"
-        is_unfed = node.op in ("Placeholder", "PlaceholderV2") and "modelfix_feed" not in node.name
-        if is_unfed or reaches_outside(node.op):
-            return _blank(scope, node)
-        if "data_format" in node.attr and node.attr["data_format"].s in (b"NCHW", b"NCDHW"):
-            return _channels_last(scope, node, data) if _CHANNELS_FIRST.fullmatch(node.op) else None
-        return _mean_mask(scope, node, data)
+def _layout(node: Any) -> bytes:
+    return bytes(node.attr["data_format"].s) if "data_format" in node.attr else b""
 
 
-class _Scope:
-    """The nodes of the graph, or of one function."""
-
-    def __init__(self, library: Any, nodes: Any, function: Any) -> None:
-        self.nodes = {node.name: node for node in nodes}
-        self.function, self._library = function, library
-        self._calls: set[str] = set()
-
-    def source(self, reference: str) -> Any:
-        """The node that computes a tensor, behind what only hands it on."""
-        node = self.nodes.get(node_of(reference))
-        while node is not None and node.op in ("Identity", "Enter", "Switch"):
-            node = self.nodes.get(node_of(node.input[0]))
-        return node if node is not None else tf.compat.v1.NodeDef()
-
-    def call(
-        self, node: Any, inputs: Sequence[str], dtypes: Sequence[int], body: Callable[..., Any]
-    ) -> None:
-        specs = [tf.TensorSpec(None, dtype) for dtype in dtypes]
-        traced = tf.function(lambda *x: body(*x), autograph=False).get_concrete_function(*specs)
-        self._library.function.append(traced.function_def)
-        node.input[:] = [*inputs, *(each for each in node.input if each.startswith("^"))]
-        node.op = "PartitionedCall"
-        node.ClearField("attr")
-        node.ClearField("experimental_type")
-        node.attr["f"].func.name = traced.function_def.signature.name
-        node.attr["Tin"].list.type[:] = dtypes
-        node.attr["Tout"].list.type[:] = [each.dtype.as_datatype_enum for each in traced.outputs]
-        self._calls.add(node.name)
-
-    def finish(self) -> None:
-        """Inside a function, a tensor is called after its operator's output."""
-
-        def relabelled(reference: str) -> str:
-            name, *rest = reference.split(":")
-            if name not in self._calls or not rest:
-                return reference
-            return f"{name}:output:{int(rest[1]) + (rest[0] in peers.SECOND_OUTPUTS)}"
-
-        for node in self.nodes.values() if self.function else ():
-            node.input[:] = map(relabelled, [*node.input])
-        if self.function:
-            self.function.ret.update({k: relabelled(v) for k, v in self.function.ret.items()})
-
-
-def _strip(node: Any, op: str, data: list[str]) -> None:
+def _strip(node: Any, op: str) -> None:
     dtype = node.attr["T"].type if "T" in node.attr else 0
-    node.input[:] = data[: op != "NoOp"] + [each for each in node.input if each.startswith("^")]
+    passed = [] if op == "NoOp" else [node.input[0]]
+    node.input[:] = passed + [each for each in node.input if each.startswith("^")]
     node.op = op
     node.ClearField("attr")
     if op != "NoOp":
         node.attr["T"].type = dtype
 
 
-def _blank(scope: _Scope, node: Any) -> str:
-    """Zeros, for what only a dead branch or a control edge needs. Otherwise the numbers differ."""
-    what = f"ran no {node.op}" if "Placeholder" not in node.op else "fed zeros to unused inputs"
+def _blank(scope: Scope, node: Any) -> str:
+    """Make a node a constant, and return the edit in words. If it matters, the numbers differ."""
+    is_input = node.op in PLACEHOLDERS
+    what = "fed any value to the inputs that the export lacks" if is_input else f"ran no {node.op}"
     dtypes = []
     for output in op_def_registry.get(node.op).output_arg:
         count = node.attr[output.number_attr].i if output.number_attr else 1
@@ -152,11 +127,16 @@ def _blank(scope: _Scope, node: Any) -> str:
         tf.as_dtype(each) if tf.as_dtype(each).is_numpy_compatible else tf.float32
         for each in dtypes
     ]
-    scope.call(node, [], [], lambda: [tf.zeros(sizes, each) for each in plain] or [tf.zeros([])])
+
+    def blank(dtype: Any) -> Any:
+        zeros = tf.zeros(sizes, dtype)
+        return zeros + _ANY_NUMBER if is_input and dtype.is_floating else zeros
+
+    scope.call(node, [], [], lambda: [*map(blank, plain)] or [tf.zeros([])])
     return what
 
 
-def _channels_last(scope: _Scope, node: Any, data: list[str]) -> str:
+def _channels_last(scope: Scope, node: Any, data: list[str]) -> str:
     op, dtype = node.op, node.attr["T"].type
     rank = len(node.attr["data_format"].s)
     last, first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
@@ -182,38 +162,3 @@ def _channels_last(scope: _Scope, node: Any, data: list[str]) -> str:
     dtypes = [each.type or dtype for each in definition.input_arg]
     scope.call(node, data, dtypes, body)
     return "ran channels-first operators between transposes"
-
-
-def _mean_mask(scope: _Scope, node: Any, data: list[str]) -> str | None:
-    """Dropout's mask, in its three forms, becomes its mean."""
-
-    def is_draw(reference: str) -> bool:
-        source = scope.source(reference)
-        while source.op in ("Add", "AddV2", "Mul") and "uniform" in source.name:
-            source = scope.source(source.input[0])
-        return "RandomUniform" in source.op
-
-    if node.op not in ("Floor", "Cast", "Select", "SelectV2"):
-        return None
-    test = scope.source(data[0])
-    given, dtype = [*test.input[:2]], test.attr["T"].type if "T" in test.attr else 0
-    if node.op == "Floor":
-        if test.op not in ("Add", "AddV2") or not any(map(is_draw, given)):
-            return None
-        scope.call(node, [given[is_draw(given[0])]], [dtype], tf.identity)
-    elif test.op.startswith(("Greater", "Less")) and is_draw(given[0]):
-
-        def share(threshold: Any) -> Any:
-            return threshold if test.op.startswith("Less") else 1 - threshold
-
-        if node.op == "Cast":
-            target = node.attr["DstT"].type
-            scope.call(node, given[1:], [dtype], lambda x: tf.cast(share(x), target))
-        else:
-            dtypes = [dtype, node.attr["T"].type]
-            scope.call(
-                node, [given[1], data[1]], dtypes, lambda x, y: y * tf.cast(share(x), y.dtype)
-            )
-    else:
-        return None
-    return "replaced dropout's mask by its mean"

@@ -1,5 +1,6 @@
 """What the operators that talk to other workers give the first, if all have the same input."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -19,6 +20,31 @@ _JOINS = {
 
 # A node, the tensors that its stand-in takes, their types, and the stand-in.
 StandIn = tuple[Any, list[str], list[int], Callable[..., Any]]
+
+
+def world_size(scopes: list[dict[str, Any]]) -> int | None:
+    """Return the number of workers, by which the libraries divide a sum to average it.
+
+    They cast it from an integer. Without such a divisor, any one that all sums share counts.
+    """
+    cast, plain = Counter[int](), Counter[int]()
+    for nodes in scopes:
+        for node in (each for each in nodes.values() if each.op in ("RealDiv", "Div", "FloorDiv")):
+            total, divisor = (_behind_cast(nodes, each) for each in node.input[:2])
+            if total is None or divisor is None or divisor.op != "Const":
+                continue
+            is_sum = "reduce_op" not in total.attr or total.attr["reduce_op"].i == 1
+            number = tf.make_ndarray(divisor.attr["value"].tensor)
+            if total.op.startswith(("Horovod", "Byteps")) and is_sum and number.shape == ():
+                (cast if number.dtype.kind == "i" else plain)[int(number)] += 1
+    if cast:
+        return cast.most_common(1)[0][0]
+    return next(iter(plain)) if len(plain) == 1 else None
+
+
+def _behind_cast(nodes: dict[str, Any], reference: str) -> Any:
+    node = nodes.get(reference.partition(":")[0])
+    return nodes.get(node.input[0].partition(":")[0]) if node and node.op == "Cast" else node
 
 
 def stand_ins(nodes: dict[str, Any], size: int | None) -> Iterator[StandIn]:
