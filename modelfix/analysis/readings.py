@@ -48,8 +48,10 @@ def readings(variables: list[Node], weights: list[Weight], own: set[str]) -> lis
 
 def assumed_by_order(variables: list[Node], weights: list[Weight], reading: Reading) -> str:
     """Return what a reading by order or by shape assumes, or "" if the shapes allow no other."""
-    stored = layers(((name, weight.shape) for name, weight in reading.items()), _split)
-    wanted = layers(((node.name, node) for node in variables if node.name in reading), _split)
+    stored = layers(((name, weight.shape) for name, weight in reading.items()), _layer_and_part)
+    wanted = layers(
+        ((node.name, node) for node in variables if node.name in reading), _layer_and_part
+    )
     trained = [
         frozenset(stored[layer].items())
         for layer, nodes in wanted.items()
@@ -121,6 +123,13 @@ def _split(name: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else ("", name)
 
 
+def _layer_and_part(name: str) -> tuple[str, str]:
+    """As `_split`, but a variable that is numbered itself, such as `W_1`, is a layer of its own."""
+    plain = re.sub(r"_[0-9]+(:0)?$", "", name)
+    layer, part = _split(plain)
+    return (layer if layer and plain == name else name), part
+
+
 def _prefix_swaps(
     variables: list[Node], weights: list[Weight], own: set[str]
 ) -> Iterator[Candidate]:
@@ -129,7 +138,7 @@ def _prefix_swaps(
     by_key = {w.key.removesuffix(":0") + end: w for w in weights for end in ("", ":0")}
     by_key |= {weight.key: weight for weight in weights}
     lost = [node.name for node in variables if node.role is Role.PARAMETER and not node.weight]
-    is_one_layer = len({_split(name)[0] for name in lost}) == 1
+    is_one_layer = len({_layer_and_part(name)[0] for name in lost}) == 1
     for ours, theirs in _starts(lost, by_key):
         reading = {node.name: node.weight for node in variables if node.weight}
         for node in (node for node in variables if node.name.startswith(ours)):

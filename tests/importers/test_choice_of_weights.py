@@ -134,6 +134,25 @@ def test_a_model_that_was_built_twice_keeps_its_layers_in_order():
     assert_gives(report, want, x=X)
 
 
+def test_variables_that_are_numbered_themselves_keep_their_order():
+    def build():
+        x = data(None, 3)
+        for seed in range(2):
+            x = tf.tanh(x @ tf.Variable(normal(3, 3, seed=seed), name="W"))
+        tf.identity(x, name="y")
+
+    with checkpoint():
+        build()
+    want = run_tensorflow("model.ckpt.meta", "y", x=X)
+    with tf.Graph().as_default():
+        tf.constant(0, name="W")
+        build()
+        v1.train.Saver().export_meta_graph("model.ckpt.meta")
+    report = repair("model.ckpt.meta", validate=True)
+    assert report.assumptions[0].flags == ("--rename-key", "W=W_1", "--rename-key", "W_1=W_2")
+    assert_gives(report, want, x=X)
+
+
 def test_a_head_that_was_never_trained_is_missing():
     with checkpoint():
         network("trunk", "smile")

@@ -185,6 +185,15 @@ def test_a_mask_with_a_fixed_seed_is_part_of_the_model():
     assert report.validation.reference_edits == ()
 
 
+def test_the_reference_keeps_an_assertion_unless_it_fails():
+    for lowest, edits in ((-1e9, ()), (1e9, ("ran no Assert",))):
+        with frozen():
+            x = data(None, 3)
+            with tf.control_dependencies([tf.debugging.assert_greater(x, lowest)]):
+                tf.negative(x, name="y")
+        assert verified("model.pb", outputs=["y"]).validation.reference_edits == edits
+
+
 def test_a_mask_whose_seed_moves_on_is_dropout():
     with checkpoint():
         seed = tf.Variable([1, 2]).assign_add([0, 1])

@@ -85,6 +85,7 @@ class _Loaded:
         cut = self.cut = CutGraph(files, self._job, sample, has_assertions)
         self._switches, switched = inference_values(cut, files, self._fed(sample))
         self._session = Session(cut.graph_def, cut, files, len(cut.dials.kinds))
+        self._doubt = files.doubt
         self.edits = files.edits | dict.fromkeys([*cut.edits, *switched])
 
     def run(self, sample: Arrays) -> Arrays:
@@ -93,7 +94,10 @@ class _Loaded:
         values = iter(self._session.run([name for name in fetches if name], fed))
         if self._session.has_masked():
             self.edits["replaced dropout's mask by its mean"] = None
-        return [_plain(next(values) if name else ()) for name in fetches]
+        results = [_plain(next(values) if name else ()) for name in fetches]
+        if self._doubt and any(x.dtype.kind == "f" and np.isnan(x).any() for x in results):
+            raise self._doubt
+        return results
 
     def _fed(self, sample: Arrays) -> Facts:
         return dict(zip(self.cut.feeds, sample, strict=True))

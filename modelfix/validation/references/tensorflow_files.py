@@ -35,6 +35,8 @@ class Files:
 
     def __init__(self, job: Facts) -> None:
         self.edits: dict[str, None] = {}
+        # Why some variables hold NaN, if they do.
+        self.doubt: ChildError | None = None
         self._job, self._renames = job, Renames(**job["renames"])
         self._meta = _read(job)
         self.graph_def = self._meta.graph_def
@@ -60,7 +62,8 @@ class Files:
             shapes = {key: self._checkpoint.shapes[old] for key, old in stored.items()}
             try:
                 keys, edits = find_keys(wanted, shapes)
-            except ChildError:  # Only a branch that is not taken may need the others.
+            except ChildError as error:  # Only a branch that is not taken may need the others.
+                self.doubt = error
                 edits = ["filled the variables that the checkpoint lacks with NaN"]
             self.edits |= dict.fromkeys(edits)
         for name, entry in asked.items():
