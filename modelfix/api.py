@@ -56,6 +56,7 @@ class ProofOptions(CommonOptions, total=False):
     rtol: float | None
     atol: float
     seed: int
+    effort: float
 
 
 class RepairOptions(CheckOptions, ProofOptions, total=False):

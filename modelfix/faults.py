@@ -127,15 +127,16 @@ MISMATCH = Rule(
     """The export and the source framework give different numbers.
 
 A repair keeps it as `.onnx.rejected`. Outputs must agree within 1e-4 of their largest value,
-unless `--rtol` or `--atol` says otherwise. The report names the first node that differs.""",
+and each part of a smaller scale within 1e-3 of its own, unless `--rtol` or `--atol` says otherwise.
+The report says what triggers the mismatch, and names the first node that differs.""",
 )
 INSENSITIVE_OUTPUT = Rule(
     "MF403",
     "insensitive-output",
     """An output hardly changes from one sample input to the next.
 
-Agreement on it says little about the layers before it. The model may be untrained or saturated, or
-a detector that finds nothing in noise. Check an earlier layer too, with `--output`.""",
+Agreement on it says little about the layers before it. The model may be untrained or saturated.
+Check an earlier layer too, with `--output`.""",
     severity="warning",
     optional=True,
 )
@@ -209,6 +210,25 @@ The export is written, and compared with the source under the same assumption. T
 assumption to be wrong, so the verdict is `ran`. If it is right, state it with the flags in the
 message, or in the settings. Answers from your own program, with `--data`, settle it too.""",
     severity="warning",
+)
+UNEXERCISED_OUTPUT = Rule(
+    "MF420",
+    "unexercised-output",
+    """An output stayed empty or constant on every sample, so its agreement proves nothing.
+
+It may be a detector that finds nothing in noise, or a layer that noise never switches on. The
+verdict is `ran`. One real input that gives a result there, passed with `--data`, settles it.""",
+    severity="warning",
+)
+FIXED_SIZE = Rule(
+    "MF421",
+    "fixed-size",
+    """The export fixes an input size that its source declares free.
+
+It is proved at that size, and rejects any other. If callers need others, export again with that
+axis dynamic. If it is meant, state the size with `--input`, or ignore this rule.""",
+    severity="warning",
+    optional=True,
 )
 INTERNAL_ERROR = Rule(
     "MF901",

@@ -55,6 +55,7 @@ class Inference:
 # index: below a limit. length: from 1 to a limit. boxes: the images, height and width that they
 # lie in. image size: the height and width to state.
 Meaning = Literal["index", "length", "boxes", "image size"]
+Uses = tuple[tuple[Meaning, tuple[int, ...]], ...]
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,19 @@ class SampleInput:
     """One input at sizes that work. `uses` say what the graph takes its values for.
 
     `vocabulary` holds the values that the graph looks this input up among. In `free`, a name marks
-    a size that is not settled, which the validation finds by trying. "" is one without a name.
+    a size that may vary, and "" one without a name. Unless the input `is_settled`, the validation
+    must find such sizes by trying. `uses_at` returns the uses at other sizes, given by their names,
+    or None if the graph does not take those.
     """
 
     feed: Feed
     shape: tuple[int, ...]
     dtype: str
-    uses: tuple[tuple[Meaning, tuple[int, ...]], ...] = ()
+    uses: Uses = ()
     vocabulary: tuple[str | int, ...] = ()
     free: tuple[str | None, ...] = ()
+    is_settled: bool = False
+    uses_at: Callable[[Mapping[str, int]], Uses | None] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

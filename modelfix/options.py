@@ -14,6 +14,7 @@ Device = Literal["auto", "cpu", "cuda"]
 DEFAULT_OPSET = 17
 DEFAULT_TIMEOUT = 1800
 LONGEST_TIMEOUT = 10**6
+LARGEST_EFFORT = 100
 OPSETS = range(13, 22)
 INPUT_DTYPES = ("bool", "float16", "float32", "float64", "int8", "int32", "int64", "uint8")
 
@@ -78,6 +79,7 @@ class Options:
     rtol: float | None = None
     atol: float = 0.0
     seed: int = 0
+    effort: float = 1.0
     against: Path | None = None
     data: Path | None = None
     save_data: Path | None = None
@@ -96,6 +98,8 @@ class Options:
         for flag, number in (("rtol", self.rtol or 0), ("atol", self.atol), ("seed", self.seed)):
             if not 0 <= number < float("inf"):
                 raise UsageError(f"--{flag} must be a finite number, 0 or more")
+        if not 0 <= self.effort <= LARGEST_EFFORT:
+            raise UsageError(f"--effort must be from 0 to {LARGEST_EFFORT}")
         if self.timeout is not None and not 0 < self.timeout <= LONGEST_TIMEOUT:
             raise UsageError(f"--timeout must be above 0, and at most {LONGEST_TIMEOUT:,} seconds")
         if (self.data or self.save_data) and not (self.onnx and self.validate):

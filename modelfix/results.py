@@ -60,6 +60,33 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class Unreached:
+    """Something in the `graph` of the source or of the export that no sample reached."""
+
+    kind: Literal["output", "branch", "comparison", "table", "graph"]
+    graph: str
+    node: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The number of `samples` that count, and of those that were `dropped` as proving nothing."""
+
+    samples: int
+    dropped: int
+    unreached: tuple[Unreached, ...]
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """When a mismatch shows, in words, and the sizes of the smallest input found to show it."""
+
+    trigger: str
+    input_shapes: dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
 class Validation:
     provider: str
     reference: str | None = None
@@ -69,6 +96,8 @@ class Validation:
     first_divergence: Divergence | None = None
     notes: tuple[str, ...] = ()
     cpu_nodes: tuple[str, ...] = ()
+    coverage: Coverage | None = None
+    witness: Trigger | None = None
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ _TYPE_NAMES = {
 _OF_MODELS = {
     **{key: _Key(key, Path) for key in ("against", "data", "params", "declared")},
     **{key: _Key(key, str) for key in ("prefix", "signature", "device")},
-    **{key: _Key(key, float) for key in ("rtol", "atol", "timeout")},
+    **{key: _Key(key, float) for key in ("rtol", "atol", "timeout", "effort")},
     **{key: _Key(key.replace("-", "_"), int) for key in ("opset", "seed", "world-size")},
     **{key: _Key(key.replace("-", "_"), bool) for key in ("strict", "untie", "ema")},
     **{key: _Key(key, list) for key in ("select", "ignore")},

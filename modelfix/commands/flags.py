@@ -110,3 +110,7 @@ Rtol = Annotated[
 ]
 Atol = Annotated[float, flag("--atol", "X", "Allowed error on top of that. Default: 0.")]
 Seed = Annotated[int, flag("--seed", "N", "For the sample inputs. Default: 0.")]
+Effort = Annotated[
+    float,
+    flag("--effort", "X", "The budget for samples, from 0 (three samples) to 100. Default: 1."),
+]

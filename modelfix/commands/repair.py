@@ -43,6 +43,7 @@ def repair(
     rtol: flags.Rtol = None,
     atol: flags.Atol = 0.0,
     seed: flags.Seed = 0,
+    effort: flags.Effort = 1.0,
     resume: Annotated[bool, flag("--resume", None, "Skip what is done and unchanged.")] = False,
     config: flags.Config = None,
     jobs: flags.Jobs = 1,

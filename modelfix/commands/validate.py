@@ -32,6 +32,7 @@ def validate(
     rtol: flags.Rtol = None,
     atol: flags.Atol = 0.0,
     seed: flags.Seed = 0,
+    effort: flags.Effort = 1.0,
     inputs: Annotated[
         flags.Many,
         flag("--input", "NAME[=DIMS]", "An input, with the sizes to try it at. Repeatable."),

@@ -9,6 +9,9 @@ from modelfix.exporters.builder import Body, Builder, Step
 from modelfix.exporters.tensor import Tensor
 from modelfix.results import TensorInfo
 
+# MXNet copies each patch of a 3-D convolution value by value, at the cost of so many products.
+_A_VOLUME_VALUE = 1500
+
 
 @dataclass(frozen=True)
 class Program:
@@ -54,13 +57,16 @@ def describe(tensor: Tensor) -> TensorInfo:
 
 
 def multiplications(body: Body) -> Dim:
-    """Roughly how much work one run is: that of its convolutions and matrix products."""
+    """Return roughly how much work one run is: that of its convolutions and matrix products."""
     total: Dim = 0
     for step in body.steps:
         if step.op in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
             x, weight = filter(None, step.inputs[:2])
             places = x.count if step.op == "ConvTranspose" else step.outputs[0].count
             total += places * (x.shape[-1] if step.op == "MatMul" else product(weight.shape[1:]))
+            if step.op == "Conv" and len(x.shape) == 5 and product(weight.shape[2:]) != 1:
+                patches = product([x.shape[0], *step.outputs[0].shape[2:]])
+                total += patches * x.shape[1] * product(weight.shape[2:]) * _A_VOLUME_VALUE
     return total
 
 

@@ -1,8 +1,8 @@
 """One export on its way: read it, match it with its source, and try both."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from modelfix import faults
 from modelfix.analysis.onnx.records import tensor_name, values_of
@@ -14,17 +14,17 @@ from modelfix.formats import ONNX
 from modelfix.formats.base import Format
 from modelfix.gate.export import own_inference, structural_faults
 from modelfix.gate.matching import Mismatch, input_notes, match_inputs, match_outputs, type_mismatch
-from modelfix.gate.sizes import as_asked, request_for, shared_sizes
+from modelfix.gate.sizes import as_asked, fixed_sizes, request_for, shared_sizes
 from modelfix.graph import Model, Role
 from modelfix.importers.onnx import OnnxModel
-from modelfix.interface import Feed, Inference, Lowered, SampleInput
+from modelfix.interface import Feed, Fetch, Inference, Lowered, SampleInput
 from modelfix.options import Options
 from modelfix.pipeline import Run
 from modelfix.results import Export, ModelReport
 from modelfix.transforms import transform
 from modelfix.validation.divergence import divergence_at
 from modelfix.validation.recording import read_recording
-from modelfix.validation.trial import Trial
+from modelfix.validation.trial import OnnxFile, Trial
 from modelfix.validation.verdict import Sizes, validate
 
 
@@ -38,8 +38,8 @@ class Gate(Run):
         return ONNX
 
     def validate(self) -> ModelReport:
-        with self._reporting():
-            self._try_export()
+        with self._reporting(), TemporaryDirectory(prefix="modelfix-") as scratch:
+            self._try_export(Path(scratch))
         # An export that cannot run is explained better by its fault than by the runtime's message.
         if any(f.blocks and f.code.startswith("MF1") for f in self.findings):
             self.findings = [f for f in self.findings if f.code != faults.INVALID_EXPORT.code]
@@ -53,7 +53,7 @@ class Gate(Run):
     def drawn_models(self) -> list[Model]:
         return [*(self.source.drawn_models() if self.source else ()), *super().drawn_models()]
 
-    def _try_export(self) -> None:
+    def _try_export(self, scratch: Path) -> None:
         self.progress(f"{self.path.name}: reading")
         options = self.options
         model = self.model = ONNX.load(self.path, Options())
@@ -72,7 +72,7 @@ class Gate(Run):
         alone = Trial(
             self.path, options.device, None, own.feeds, own.fetches, (), 0, None, True, constants
         )
-        outcome = self._against(alone, model, export, samples) if options.against else None
+        outcome = self._against(alone, model, export, samples, scratch) if options.against else None
         self.progress(f"{self.path.name}: validating")
         if isinstance(outcome, Mismatch):
             self.findings.append(outcome.finding)
@@ -84,7 +84,12 @@ class Gate(Run):
             self.validation = replace(self.validation, first_divergence=start, notes=())
 
     def _against(
-        self, alone: Trial, own: OnnxModel, export: Export, samples: list[SampleInput]
+        self,
+        alone: Trial,
+        own: OnnxModel,
+        export: Export,
+        samples: list[SampleInput],
+        scratch: Path,
     ) -> tuple[Trial, Sizes] | Mismatch:
         source, model, inference = self._prepared_source(export)
         self.assumptions += [*model.assumptions, *inference.assumptions]
@@ -117,7 +122,11 @@ class Gate(Run):
             graph=inference.graph,
             open_constants=frozenset(each.name for each in export.inputs),
             assumptions=tuple(self.assumptions),
+            lowered_source=_written(lowered, inference, feeds, fetches, scratch)
+            if lowered
+            else None,
         )
+        self.findings += fixed_sizes(export.inputs, feeds, inference, self.options.inputs)
         return trial, sizes
 
     def _prepared_source(self, export: Export) -> tuple[Run, Model, Inference]:
@@ -153,7 +162,7 @@ def _raise_errors(findings: list[Finding]) -> None:
 
 
 def _for_source(source: Run, model: Model, export: Export) -> Options:
-    """The source says what its outputs are, or a lost one would pass. A bare graph says none."""
+    """Return the options for the source. Only a bare graph gets the export's outputs."""
     options = source.options
     if options.outputs or model.graph.outputs or source.format.has_signature(model):
         return options
@@ -163,11 +172,26 @@ def _for_source(source: Run, model: Model, export: Export) -> Options:
 def _lowered(
     source: Run, model: Model, inference: Inference, feeds: list[Feed], samples: list[SampleInput]
 ) -> Lowered | None:
-    """modelfix's own lowering knows what sizes and values the source takes. It is not needed."""
+    """Lower the source to learn what samples it takes. Return None if it cannot be lowered."""
     asked = {
         feed.node: request_for(feed, sample) for feed, sample in zip(feeds, samples, strict=False)
     }
     feeds = [replace(feed, **asked.get(feed.node, {})) for feed in inference.feeds]
-    with suppress(Exception):
+    try:
         return source.format.lower(model, replace(inference, feeds=feeds), source.options)[0]
-    return None
+    except Exception:  # Whatever stops the lowering, the comparison can go on without it.
+        return None
+
+
+def _written(
+    lowered: Lowered, source: Inference, feeds: list[Feed], fetches: list[Fetch], folder: Path
+) -> OnnxFile:
+    """Write the lowered source into a folder. `feeds` and `fetches` are in the export's order."""
+    for name, chunks in lowered.files("source").items():
+        with (folder / name).open("wb") as file:
+            file.writelines(chunks)
+    nodes, places = [feed.node for feed in feeds], [fetch.place for fetch in source.fetches]
+    by_name = {feed.name: nodes.index(feed.node) for feed in source.feeds}
+    inputs = tuple(by_name[each.name] for each in lowered.export.inputs)
+    outputs = tuple(places.index(fetch.place) for fetch in fetches)
+    return OnnxFile(folder / "source.onnx", "source", inputs, outputs)

@@ -1,16 +1,17 @@
 """The sizes and types to try an export at: from its own file, the flags, and its source."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from modelfix.faults import WRONG_OPTION
-from modelfix.findings import Refusal, shape_text
+from modelfix.faults import FIXED_SIZE, WRONG_OPTION
+from modelfix.findings import Finding, Refusal, counted, listed, shape_text
 from modelfix.gate.matching import plain
-from modelfix.interface import Feed, Lowered, SampleInput
+from modelfix.interface import Feed, Inference, Lowered, SampleInput
 from modelfix.options import InputRequest
+from modelfix.results import TensorInfo
 
 
 def as_asked(samples: Iterable[SampleInput], requests: Sequence[InputRequest]) -> list[SampleInput]:
@@ -19,7 +20,7 @@ def as_asked(samples: Iterable[SampleInput], requests: Sequence[InputRequest]) -
 
 
 def request_for(feed: Feed, sample: SampleInput) -> dict[str, Any]:
-    """What the export settles of a source's feed. A type that the source states is its own."""
+    """Return the sizes and the type that the export fixes for a feed. A stated type stays."""
     is_open = not feed.node.dtype and not sample.dtype.startswith("float")
     sizes = tuple(None if name is not None else n for n, name in _axes(sample))
     return {"sizes": sizes, "dtype": feed.dtype or (sample.dtype if is_open else None)}
@@ -28,7 +29,7 @@ def request_for(feed: Feed, sample: SampleInput) -> dict[str, Any]:
 def shared_sizes(
     lowered: Lowered | None, feeds: list[Feed], samples: list[SampleInput]
 ) -> list[list[SampleInput]]:
-    """Inputs that suit both sides, in the order of `feeds`. `samples` are the export's."""
+    """Return inputs that suit both sides, in the order of `feeds`. `samples` are the export's."""
     own = {feed.node: sample for feed, sample in zip(feeds, samples, strict=False)}
     if not lowered:
         return [[_unlowered(feed, own.get(feed.node)) for feed in feeds]]
@@ -37,6 +38,33 @@ def shared_sizes(
         known = {each.feed.node: each for each in inputs}
         sizes.append([_merged(feed, known[feed.node], own.get(feed.node)) for feed in feeds])
     return sizes
+
+
+def fixed_sizes(
+    inputs: Sequence[TensorInfo],
+    feeds: Sequence[Feed],
+    source: Inference,
+    requests: Sequence[InputRequest],
+) -> Iterator[Finding]:
+    """Yield a warning if the export's `inputs` fix sizes that the source declares free."""
+    names = {feed.node: feed.name for feed in source.feeds}
+    stated = {plain(request.name) for request in requests if request.sizes}
+    fixed = {
+        f"axis {axis} of {info.name} is {size}": info.name
+        for info, feed in zip(inputs, feeds, strict=False)
+        if feed.constant is None and stated.isdisjoint(map(plain, (info.name, names[feed.node])))
+        for axis, (size, own) in enumerate(
+            zip(info.shape or (), feed.node.shape or (), strict=False)
+        )
+        if isinstance(size, int) and own is None
+    }
+    if fixed:
+        message = (
+            f"the export fixes {counted(len(fixed), 'size')} that the source leaves free\n"
+            f"{listed([*fixed])}\n"
+            "It takes no other. Export with dynamic axes, or state the sizes with --input"
+        )
+        yield FIXED_SIZE.unfixed(message, dict.fromkeys(fixed.values()))
 
 
 def _axes(sample: SampleInput) -> Iterable[tuple[int, str | None]]:
@@ -73,4 +101,9 @@ def _unlowered(feed: Feed, own: SampleInput | None) -> SampleInput:
 
 
 def _merged(feed: Feed, source: SampleInput, own: SampleInput | None) -> SampleInput:
-    return replace(source, feed=feed, uses=source.uses or (own.uses if own else ()))
+    # A size that the source leaves unnamed takes the export's name, which may tie it to others.
+    names = own.free if own and len(own.free) == len(source.free) else source.free
+    free = tuple(
+        ours or "" if name == "" else name for name, ours in zip(source.free, names, strict=True)
+    )
+    return replace(source, feed=feed, uses=source.uses or (own.uses if own else ()), free=free)

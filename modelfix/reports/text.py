@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.text import Text
 
 from modelfix.findings import Finding, Rule, counted, listed, shape_text
-from modelfix.results import Inspection, ModelReport, Report, TensorInfo, Validation
+from modelfix.results import Inspection, ModelReport, Report, TensorInfo, Unreached, Validation
 
 FINDINGS_OF_A_RULE = 10
+SIZES_SHOWN = 2
+UNREACHED_SHOWN = 3
 TENSORS_SHOWN = 12
 _LOG_COMMAND = re.compile(r"^\s*::|##(?:vso)?\[")
 _STYLES = {
@@ -119,11 +121,26 @@ def _validation_lines(validation: Validation) -> Iterator[Text]:
         listed(
             [f"{name}={','.join(map(str, sizes))}" for name, sizes in shapes.items() if sizes], " "
         )
-        for shapes in validation.input_shapes
+        for shapes in validation.input_shapes[:SIZES_SHOWN]
     ]
+    if (more := len(validation.input_shapes) - SIZES_SHOWN) > 0:
+        tried.append(f"and {counted(more, 'other size')}")
     yield from _field("tried at", filter(None, tried))
+    if coverage := validation.coverage:
+        yield from _field("samples", [f"{coverage.samples:,}"])
+        lines = [_unreached_line(each) for each in coverage.unreached[:UNREACHED_SHOWN]]
+        if (more := len(coverage.unreached) - UNREACHED_SHOWN) > 0:
+            lines.append(f"and {more:,} more; --format json lists them all")
+        yield from _field("unreached", lines)
     yield from _field("reference", validation.reference_edits)
     yield from _field("notes", validation.notes)
+
+
+def _unreached_line(unreached: Unreached) -> str:
+    if unreached.kind == "output":
+        return unreached.detail
+    where = f"{unreached.node} of the" if unreached.node else "the"
+    return f"{where} {unreached.graph}: {unreached.detail}"
 
 
 def verdict_word(model: ModelReport, checking: bool) -> str:

@@ -18,13 +18,17 @@ MASK_FACTOR = 1e6
 
 @dataclass(frozen=True)
 class Difference:
-    """`error` is infinite where no number can say it; then `cause` does."""
+    """`error` is infinite where no number can say it; then `cause` does.
+
+    `part` is an index such as `[:, 4]`, if only that part of the output fails, at its own scale.
+    """
 
     error: float
     tolerance: float
     scale: float
     cause: str = ""
     is_float: bool = True
+    part: str = ""
 
     @property
     def passed(self) -> bool:

@@ -1,4 +1,4 @@
-"""After a mismatch: is it only rounding?"""
+"""After a mismatch, work out whether rounding alone explains it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,18 +9,22 @@ from numpy.typing import NDArray
 
 from modelfix.interface import Probe
 from modelfix.validation.child import Arrays
-from modelfix.validation.compare import Difference, Tolerance, layout_difference
+from modelfix.validation.compare import DEFAULT_RTOL, Difference, Tolerance, layout_difference
+from modelfix.validation.parts import compare_parts
 from modelfix.validation.references import HasOtherKernels
+from modelfix.validation.rounding import Noise
 from modelfix.validation.trial import Result, Trial
 
 # An export may be this many times as far off as the reference is from itself.
 NOISE_FACTOR = 4
+# Two outputs that are both noise differ by at least this share of their size.
+_NEAR_ZERO_ERROR = 1e-3
 
 
 def in_stages(
     trial: Trial, samples: Sequence[Arrays], tolerance: Tolerance
 ) -> tuple[Result, Result] | None:
-    """Both sides' outputs once they decide on the very same numbers.
+    """Return both sides' outputs once they decide on the very same numbers.
 
     Sorting, suppression and rounding turn a last-bit difference into a large one. So the reference
     computes each tensor that goes into such a decision, and then goes on from the export's value of
@@ -51,7 +55,7 @@ def in_stages(
 def _only_ties_differ(
     probe: Probe, known: dict[str, NDArray[Any]], got: NDArray[Any], want: NDArray[Any]
 ) -> bool:
-    """Whether two lists of sorted indices point at the same values, each place at most once."""
+    """Return whether two lists of sorted indices point at the same values, each place once."""
     if not probe.ranks or probe.ranks[0] not in known or layout_difference(got, want):
         return False
     name, axis = probe.ranks
@@ -68,7 +72,7 @@ def with_noise(
     differences: Sequence[Difference],
     tolerance: Tolerance,
 ) -> list[Difference]:
-    """The differences, each failed one allowed what rounding does to the reference itself."""
+    """Return the differences, each failed one allowed what rounding does to the source."""
     if isinstance(trial.reference, HasOtherKernels):
         trial = replace(trial, reference=trial.reference.with_other_kernels())
     (again,) = trial.source([jittered])[1]
@@ -78,3 +82,45 @@ def with_noise(
         else replace(difference, tolerance=NOISE_FACTOR * tolerance.compare(one, other).error)
         for difference, one, other in zip(differences, again, want, strict=True)
     ]
+
+
+def parts_with_noise(
+    got: NDArray[Any], want: NDArray[Any], tolerance: Tolerance, noises: Sequence[Noise]
+) -> Difference:
+    """Compare an output's parts again, each allowed what rounding does to it in either graph."""
+    moved = [each.moved for each in noises if each.moved.shape == want.shape]
+    allowed = NOISE_FACTOR * np.max(moved, axis=0) if moved else None
+    return compare_parts(got, want, tolerance.compare(got, want), tolerance, allowed)
+
+
+def may_be_near_zero(difference: Difference) -> bool:
+    """Return whether an output fails in a way that it could if it were nothing but noise."""
+    is_large = difference.error > _NEAR_ZERO_ERROR * difference.scale or difference.scale == 1
+    return difference.is_float and not difference.passed and not difference.cause and is_large
+
+
+def near_zero(want: NDArray[Any], difference: Difference, noise: Noise) -> Difference:
+    """Return the difference with the noise as its tolerance, if the output is all noise."""
+    allowed = NOISE_FACTOR * float(noise.smooth.max(initial=0))
+    if difference.error <= allowed and np.abs(want[np.isfinite(want)]).max(initial=0) <= allowed:
+        return replace(difference, tolerance=allowed, scale=allowed / DEFAULT_RTOL)
+    return difference
+
+
+def is_explained(
+    got: NDArray[Any], want: NDArray[Any], difference: Difference, noise: Noise, by_value: bool
+) -> bool:
+    """Return whether rounding moves an output about as far as the export is off.
+
+    With `by_value`, a tie that flips excuses only the values that it moves.
+    """
+    if noise.changes_shape or got.shape != want.shape:
+        return noise.changes_shape
+    if difference.cause or noise.moved.shape != want.shape:
+        return False
+    if not by_value:
+        return bool(difference.error <= NOISE_FACTOR * noise.moved.max(initial=0))
+    allowed = NOISE_FACTOR * np.maximum(noise.moved, noise.smooth.max(initial=0))
+    with np.errstate(invalid="ignore"):
+        errors = np.abs(got.astype("float64") - want)
+    return not (errors > np.maximum(allowed, difference.tolerance)).any()

@@ -26,6 +26,8 @@ class Location:
     layers: tuple[LayerError, ...] = ()
     divergence: Divergence | None = None
     remark: str = ""
+    # The layers that differ, and that no later layer clears.
+    differing: tuple[Probe, ...] = ()
 
 
 def locate(
@@ -41,7 +43,7 @@ def locate(
     nodes = {node.origin: node for node in graph.nodes} if graph else {}
     sound: set[Node] = set()
     if graph and is_guessed:
-        mute = _squashed_end(graph) if is_saturated else set()
+        mute = squashed_end(graph) if is_saturated else set()
         by_node = [(nodes[probe.place.origin], difference) for probe, difference in compared]
         sound = _sound_nodes(graph, [pair for pair in by_node if pair[0] not in mute], trial)
         compared = [(p, d) for p, d in compared if d.passed or nodes[p.place.origin] not in sound]
@@ -56,7 +58,9 @@ def locate(
                 return Location(layers, Divergence(probe.place.origin.name, probe.op, error))
             seen = {nodes[each.place.origin] for each, _ in compared} | sound
             first = _fused_start(trial, graph, node, seen) if is_guessed else node
-            return Location(layers, divergence_at(first, error), _remark(graph, first, node))
+            differing = tuple(each for each, d in compared if not d.passed)
+            remark = _remark(graph, first, node)
+            return Location(layers, divergence_at(first, error), remark, differing)
     return Location(layers)
 
 
@@ -65,7 +69,7 @@ def hides_layers(trial: Trial, outputs: Sequence[str]) -> bool:
     if not trial.graph:
         return False
     shown = upstream(fetch.value.node for fetch in trial.fetches if fetch.name not in outputs)
-    return bool(computed_nodes(trial, trial.graph).keys() - shown - _squashed_end(trial.graph))
+    return bool(computed_nodes(trial, trial.graph).keys() - shown - squashed_end(trial.graph))
 
 
 def divergence_at(node: Node, error: float | None) -> Divergence:
@@ -103,7 +107,7 @@ def _sound_nodes(graph: Graph, compared: list[tuple[Node, Difference]], trial: T
     return sound
 
 
-def _squashed_end(graph: Graph) -> set[Node]:
+def squashed_end(graph: Graph) -> set[Node]:
     """The operators that can saturate after the last weights, and all that follows them."""
     body = upstream(node for node in graph.nodes if _HAS_WEIGHTS.search(node.op))
     return downstream(graph, (n for n in graph.nodes if n not in body and _SQUASHES.search(n.op)))

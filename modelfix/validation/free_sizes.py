@@ -1,20 +1,16 @@
 """Find sizes that work for inputs whose graph says only that they are free."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from modelfix.faults import ONE_SIZE_ONLY
 from modelfix.findings import Finding, listed, shape_text
 from modelfix.interface import SampleInput
 from modelfix.validation.child import Arrays, ChildError
-from modelfix.validation.samples import sample_values
+from modelfix.validation.samples import Inputs, Recipe, Sampler
+from modelfix.validation.sizes import role_of
 from modelfix.validation.trial import Trial
-
-Inputs = Sequence[SampleInput]
 
 
 class _Plan(NamedTuple):
@@ -30,13 +26,15 @@ _PLANS = (
 )
 
 
-def settle_sizes(trial: Trial, sizes: Sequence[Inputs]) -> tuple[Sequence[Inputs], list[Finding]]:
-    """The source says what works, so that an export is not spared a size that it cannot take."""
+def settle_sizes(
+    trial: Trial, sampler: Sampler, sizes: Sequence[Inputs]
+) -> tuple[Sequence[Inputs], list[Finding]]:
+    """Return sizes that work. The source is asked first, so a faulty export is spared none."""
     inputs = sizes[0]
-    if all(name is None for each in inputs for name in each.free):
+    if all(name is None or each.is_settled for each in inputs for name in each.free):
         return sizes, []
     for run in (trial.source, trial.export):
-        if found := _search(inputs, run):
+        if found := _search(inputs, sampler, run):
             break
     else:
         return [_sized(inputs, _PLANS[0])], []
@@ -46,7 +44,7 @@ def settle_sizes(trial: Trial, sizes: Sequence[Inputs]) -> tuple[Sequence[Inputs
         for one, other in zip(first, last, strict=True)
         for axis, name in enumerate(one.free)
         if name is not None and one.shape[axis] == other.shape[axis]
-        if _role(one, axis) != "channels"
+        if role_of(one, axis) != "channels"
     ]
     shapes = ", ".join(shape_text(each.shape) for each in first)
     message = (
@@ -56,17 +54,8 @@ def settle_sizes(trial: Trial, sizes: Sequence[Inputs]) -> tuple[Sequence[Inputs
     return found, [ONE_SIZE_ONLY.unfixed(message)] * bool(stuck)
 
 
-def refused_by_source(trial: Trial, first: Inputs, second: Inputs) -> Finding | None:
-    """The warning, if the source runs at the first sizes and not at the second."""
-
-    def works(inputs: Inputs) -> bool:
-        with suppress(ChildError):
-            trial.source([sample_values(inputs, "unit", np.random.default_rng(0))])
-            return True
-        return False
-
-    if works(second) or not works(first):
-        return None
+def refused_by_source(first: Inputs, second: Inputs) -> Finding:
+    """Return the warning for a source that runs at the first sizes and not at the second."""
     good, bad = (", ".join(shape_text(each.shape) for each in side) for side in (first, second))
     message = (
         f"the model declares free sizes, but its source runs at {good} and not at {bad}\n"
@@ -75,12 +64,14 @@ def refused_by_source(trial: Trial, first: Inputs, second: Inputs) -> Finding | 
     return ONE_SIZE_ONLY.unfixed(message)
 
 
-def _search(inputs: Inputs, run: Callable[[Sequence[Arrays]], object]) -> list[Inputs]:
+def _search(
+    inputs: Inputs, sampler: Sampler, run: Callable[[Sequence[Arrays]], object]
+) -> list[Inputs]:
     errors: list[str] = []
 
     def works(*candidates: Inputs) -> bool:
         try:
-            run([sample_values(each, "unit", np.random.default_rng(0)) for each in candidates])
+            run([sampler.draw(Recipe(each)) for each in candidates])
         except ChildError as error:
             errors.append(str(error))
             return False
@@ -99,7 +90,7 @@ def _search(inputs: Inputs, run: Callable[[Sequence[Arrays]], object]) -> list[I
 
 
 def _variations(inputs: Inputs, plan: _Plan) -> Iterator[Inputs]:
-    """Sizes other than the plan's: all of them if that works, else some."""
+    """Yield the inputs with all sizes other than the plan's, and then with some."""
     larger = plan._replace(side=plan.side + 32, length=plan.length + 8)
     seen = [_sized(inputs, plan)]
     for each in (
@@ -120,16 +111,7 @@ def _sized(inputs: Inputs, plan: _Plan) -> Inputs:
         name = sample.free[axis] if sample.free else None
         if name is None:
             return sample.shape[axis]
-        planned: int = getattr(plan, _role(sample, axis))
+        planned: int = getattr(plan, role_of(sample, axis))
         return named.setdefault(name, planned) if name else planned
 
     return [replace(x, shape=tuple(size(x, axis) for axis in range(len(x.shape)))) for x in inputs]
-
-
-def _role(sample: SampleInput, axis: int) -> str:
-    if axis == 0:
-        return "batch"
-    # Four free sizes may as well be an attention cache, whose head count is stated.
-    if len(sample.shape) != 4 or (sample.free[3] is None and sample.shape[3] > 4):
-        return "length"
-    return "channels" if axis == 1 and sample.free[3] is not None else "side"

@@ -1,12 +1,24 @@
 """Check an ONNX file and run it on onnxruntime. This module is the child process too."""
 
+import sys
 from collections.abc import Sequence
+from ctypes.util import find_library
+from functools import cache, cached_property, lru_cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 from modelfix.findings import shape_text
-from modelfix.validation.child import CRASHED, Arrays, ChildError, Facts, run_child, serve
+from modelfix.validation.child import (
+    CRASHED,
+    REJECTED,
+    Arrays,
+    ChildError,
+    Facts,
+    run_child,
+    serve,
+    validation_name,
+)
 
 NO_DEVICE = "no device"
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
@@ -19,11 +31,11 @@ def run_export(
 
     The facts are the `provider`, its `cpu_nodes`, the `packages`, and why there is `no_cuda`.
     """
-    job = {"path": str(path), "device": device, "inner": list(inner)}
+    job = {"path": str(path), "device": device, "inner": [*inner], "validation": validation_name()}
     try:
         return run_child(__name__, job, samples, {})
     except ChildError as error:
-        if error.kind != CRASHED or device == "cpu":
+        if error.kind != CRASHED or device == "cpu" or not has_driver():
             raise
         no_cuda = f"the run on CUDA crashed: {error}"
     # If this crashes too, the fault is the model's and not the device's.
@@ -33,27 +45,103 @@ def run_export(
     return facts | {"no_cuda": no_cuda}, results
 
 
+def has_driver() -> bool:
+    """Return whether NVIDIA's driver is installed. Without it, CUDA cannot have caused a crash."""
+    return bool(find_library("nvcuda" if sys.platform == "win32" else "cuda"))
+
+
+def check_export(path: Path) -> None:
+    """Raise `ChildError` if the file fails ONNX's checker, or onnxruntime cannot load it."""
+    run_export(path, "cpu", [])
+
+
 def measure_export(path: Path, sample: Arrays) -> dict[str, int]:
     """The number of values in each tensor that the export computes from its inputs, in order."""
     return dict(run_child(__name__, {"path": str(path)}, [sample], {})[0])
 
 
-def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
-    from modelfix.validation.session import read_model
+def run_variant(path: Path, variant: str, samples: Sequence[Arrays]) -> tuple[Facts, list[Arrays]]:
+    """Run an edited copy of an ONNX file on the CPU: the one for "coverage" or for "rounding"."""
+    job = {"path": str(path), "variant": variant, "validation": validation_name()}
+    return run_child(__name__, job, samples, {})
 
+
+def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
     path = Path(job["path"])
+    if "variant" in job:
+        session = _variant(job["validation"], path, job["variant"])
+        return {}, [_run_sample(session, sample, []) for sample in samples]
     if "device" not in job:
         return _measure(path, samples[0]), []
-    if not job["inner"]:
-        _check(path)
-        return _run(str(path), None, job["device"], samples, [])
-    model, folder = read_model(path)
-    shown = [output.name for output in model.graph.output]
-    for name in sorted(set(job["inner"]) - set(shown)):
-        model.graph.output.add(name=name)
-    content = model.SerializeToString()
-    del model
-    return _run(content, folder, job["device"], samples, shown + job["inner"])
+    if job["inner"]:
+        return _Export(path, job["inner"]).run(job["device"], samples)
+    return _checked_export(job["validation"], path).run(job["device"], samples)
+
+
+class _Export:
+    """An export with its sessions, each opened when it is first needed."""
+
+    def __init__(self, path: Path, inner: Sequence[str] = ()) -> None:
+        from modelfix.validation.session import read_model
+
+        self._model: str | bytes = str(path)
+        self._folder: Path | None = None
+        self._outputs: list[str] = []
+        self._on_cuda: tuple[Any, list[str]] | None = None
+        if inner:
+            model, self._folder = read_model(path)
+            shown = [output.name for output in model.graph.output]
+            for name in sorted(set(inner) - set(shown)):
+                model.graph.output.add(name=name)
+            self._model, self._outputs = model.SerializeToString(), [*shown, *inner]
+
+    @cached_property
+    def _on_cpu(self) -> Any:
+        from modelfix.validation import session as ort
+
+        return ort.open_session(self._model, ort.session_options(self._folder))
+
+    def run(self, device: str, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
+        from modelfix.validation import session as ort
+
+        def results(session: Any) -> list[Arrays]:
+            return [_run_sample(session, sample, self._outputs) for sample in samples]
+
+        no_cuda, has_gpu = "", False
+        if device != "cpu":
+            try:
+                if not self._on_cuda:
+                    ort.require_gpu()
+                    options = ort.session_options(self._folder)
+                    self._on_cuda = ort.open_and_place(self._model, options, samples[0])
+                session, cpu_nodes = self._on_cuda
+                return _facts(ort.CUDA, cpu_nodes, ""), results(session)
+            except Exception as error:  # onnxruntime's errors share no narrower class.
+                no_cuda, has_gpu = str(error), not isinstance(error, ort.NoGpu)
+        # If this fails too, the fault is the model's and not the device's.
+        on_cpu = results(self._on_cpu)
+        if device == "cuda":
+            raise ChildError(no_cuda, NO_DEVICE)
+        return _facts(ort.CPU, [], no_cuda if has_gpu else ""), on_cpu
+
+
+@lru_cache(maxsize=1)
+def _checked_export(validation: str, path: Path) -> _Export:
+    _check(path)
+    return _Export(path)
+
+
+# One for the export, and one for its source.
+@lru_cache(maxsize=2)
+def _variant(validation: str, path: Path, variant: str) -> Any:
+    from modelfix.validation import session as ort
+    from modelfix.validation.graphs import decisions, editing, noise
+    from modelfix.validation.graphs.outline import Outline
+
+    outline = Outline(path)
+    {"coverage": decisions.instrument, "rounding": noise.inject}[variant](outline)
+    folder = editing.complete(outline)
+    return ort.open_session(outline.model.SerializeToString(), ort.session_options(folder))
 
 
 def _check(path: Path) -> None:
@@ -70,29 +158,6 @@ def _check(path: Path) -> None:
         onnx.checker.check_model(model, full_check=True)
 
 
-def _run(
-    model: str | bytes, folder: Path | None, device: str, samples: list[Arrays], outputs: list[str]
-) -> tuple[Facts, list[Arrays]]:
-    from modelfix.validation import session as ort
-
-    def results(session: Any) -> list[Arrays]:
-        return [_run_sample(session, sample, outputs) for sample in samples]
-
-    no_cuda, has_gpu = "", False
-    if device != "cpu":
-        try:
-            ort.require_gpu()
-            session, cpu_nodes = ort.open_and_place(model, ort.session_options(folder), samples[0])
-            return _facts(ort.CUDA, cpu_nodes, ""), results(session)
-        except Exception as error:  # onnxruntime's errors share no narrower class.
-            no_cuda, has_gpu = str(error), not isinstance(error, ort.NoGpu)
-    # If this fails too, the fault is the model's and not the device's.
-    on_cpu = results(ort.open_session(model, ort.session_options(folder)))
-    if device == "cuda":
-        raise ChildError(no_cuda, NO_DEVICE)
-    return _facts(ort.CPU, [], no_cuda if has_gpu else ""), on_cpu
-
-
 def _run_sample(session: Any, sample: Arrays, outputs: list[str]) -> Arrays:
     from modelfix.validation.session import run_session
 
@@ -100,12 +165,17 @@ def _run_sample(session: Any, sample: Arrays, outputs: list[str]) -> Arrays:
         return run_session(session, sample, outputs)
     except Exception as error:
         shapes = ", ".join(shape_text(values.shape) for values in sample)
-        raise ChildError(f"With inputs of {shapes}: {error}") from None
+        raise ChildError(f"With inputs of {shapes}: {error}", REJECTED) from None
 
 
 def _facts(provider: str, cpu_nodes: list[str], no_cuda: str) -> Facts:
-    packages = [name for name in _PACKAGES if any(distributions(name=name))]
+    packages = _installed_packages()
     return {"provider": provider, "cpu_nodes": cpu_nodes, "no_cuda": no_cuda, "packages": packages}
+
+
+@cache
+def _installed_packages() -> list[str]:
+    return [name for name in _PACKAGES if any(distributions(name=name))]
 
 
 def _measure(path: Path, sample: Arrays) -> dict[str, int]:

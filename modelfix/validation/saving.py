@@ -1,18 +1,24 @@
 """`--save-data`: keep a validation's inputs and answers, so that the next needs no framework."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from modelfix.faults import CANNOT_COMPARE, CANNOT_WRITE
 from modelfix.findings import Refusal
-from modelfix.options import Options
 from modelfix.validation.compare import DEFAULT_RTOL
-from modelfix.validation.evidence import Evidence
+from modelfix.validation.evidence import Evidence, Sample
 from modelfix.validation.recording import write_recording
-from modelfix.validation.trial import Trial
+
+# Beyond the witness and the basic samples, others are recorded while the arrays stay below this.
+RECORDED_BYTES = 2**22
 
 
-def save_data(path: Path, trial: Trial, evidence: Evidence, options: Options) -> None:
-    """Without a source, the export's own outputs are kept, as a baseline for later ones."""
+def save_data(path: Path, evidence: Evidence, witness: Sample | None) -> None:
+    """Record the samples with the source's answers, and first the `witness` of a mismatch.
+
+    Without a source, the export's own outputs are kept, as a baseline for later ones.
+    """
+    trial, options = evidence.trial, evidence.options
     if options.data and path.resolve() == options.data.resolve():
         raise Refusal(CANNOT_WRITE.unfixed(f"--save-data {path} is the --data file: name another"))
     if trial.reference and not evidence.source:
@@ -22,14 +28,12 @@ def save_data(path: Path, trial: Trial, evidence: Evidence, options: Options) ->
         raise Refusal(CANNOT_COMPARE.unfixed(message))
     inputs = [feed.name for feed in trial.feeds if trial.is_open(feed)]
     samples, widened = [], dict[str, float]()
-    for sample in evidence.samples:
-        if evidence.source and not sample.differences:
-            continue
+    for sample in _chosen(evidence, witness):
         arrays = dict(zip(inputs, trial.open_inputs(sample.values), strict=True))
         for place, fetch in enumerate(trial.fetches):
             answer = (sample.want or sample.got)[place]
             # The reference ran a float16 model in float32.
-            if evidence.source.get("float16") and sample.got[place].dtype == "float16":
+            if evidence.source.get("float16") and evidence.samples[0].got[place].dtype == "float16":
                 answer = answer.astype("float16") if answer.dtype.kind == "f" else answer
             if not fetch.is_random:
                 arrays[fetch.name] = answer
@@ -44,3 +48,17 @@ def save_data(path: Path, trial: Trial, evidence: Evidence, options: Options) ->
     assumptions = trial.assumptions if evidence.source or trial.assumptions else None
     outputs = [fetch.name for fetch in trial.fetches]
     write_recording(path, reference, samples, outputs, widened, assumptions)
+
+
+def _chosen(evidence: Evidence, witness: Sample | None) -> Iterator[Sample]:
+    room = RECORDED_BYTES
+    for sample in dict.fromkeys([*filter(None, [witness]), *evidence.samples]):
+        if evidence.source and not sample.want:
+            continue
+        size = sum(array.nbytes for array in (*sample.values, *sample.want))
+        if sample is witness or sample.is_basic:
+            yield sample
+        # One that needed an allowance, or has NaN, may not pass on another runtime.
+        elif sample.passed and not sample.notes and not sample.makes_nan and size <= room:
+            room -= size
+            yield sample

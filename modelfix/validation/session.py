@@ -17,7 +17,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from modelfix.analysis.onnx.protos import all_tensors
-from modelfix.validation.child import Arrays, ChildError
+from modelfix.validation.child import REJECTED, Arrays, ChildError
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 # TF32 keeps 10 bits of a float32's 23, which is far more than the tolerance allows.
@@ -38,12 +38,17 @@ class NoGpu(NoCuda):
 def read_model(path: Path) -> tuple[onnx.ModelProto, Path]:
     """A model to edit, and the folder in which its external data really is, links followed."""
     model = onnx.load(path, "protobuf", load_external_data=False)
+    return model, resolve_data_files(model, path)
+
+
+def resolve_data_files(model: onnx.ModelProto, path: Path) -> Path:
+    """Point external tensors at their real files, and return the folder that they are under."""
     entries = [e for t in all_tensors(model) for e in t.external_data if e.key == "location"]
     files = {name: (path.parent / name).resolve() for name in {each.value for each in entries}}
     folder = Path(os.path.commonpath([file.parent for file in files.values()] or [path.parent]))
     for entry in entries:
         entry.value = files[entry.value].relative_to(folder).as_posix()
-    return model, folder
+    return folder
 
 
 def session_options(folder: Path | None) -> Any:
@@ -122,7 +127,11 @@ def run_session(session: Any, sample: Arrays, outputs: Sequence[str]) -> Arrays:
         info.name: values.astype(_FLOATS.get(info.type, values.dtype), copy=False)
         for info, values in zip(session.get_inputs(), sample, strict=True)
     }
-    return [_as_array(result) for result in session.run(list(outputs), feeds)]
+    try:
+        results = session.run(list(outputs), feeds)
+    except Exception as error:  # onnxruntime's errors share no narrower class.
+        raise ChildError(str(error), REJECTED) from None
+    return [_as_array(result) for result in results]
 
 
 def _as_array(result: Any) -> NDArray[Any]:

@@ -1,10 +1,11 @@
 """Run an export and its reference side by side, on their outputs or on inner tensors too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, TypeVar
 
 from modelfix.graph import Graph
 from modelfix.interface import Feed, Fetch, Place, Probe
@@ -13,7 +14,21 @@ from modelfix.validation.child import Arrays, ChildError, Facts
 from modelfix.validation.references import NO_SOURCE, Reference
 from modelfix.validation.runtime import measure_export, run_export
 
+Outcome = TypeVar("Outcome")
 Result = tuple[Facts, list[Arrays]]
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    """A graph that can be read for samples.
+
+    `inputs` has the feed for each of its inputs, and `outputs` its output for each fetch.
+    """
+
+    path: Path
+    label: Literal["source", "export"]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,15 @@ class Trial:
     open_constants: frozenset[str] = frozenset()
     # What the reference was told without evidence, and so cannot contradict.
     assumptions: tuple[Assumption, ...] = ()
+    # modelfix's own export of a foreign one's source. It guides the samples, and is no reference.
+    lowered_source: OnnxFile | None = None
+
+    @property
+    def onnx_files(self) -> list[OnnxFile]:
+        """The source in ONNX form if there is one, and then the export."""
+        inputs = tuple(place for place, feed in enumerate(self.feeds) if self.is_open(feed))
+        export = OnnxFile(self.path, "export", inputs, tuple(range(len(self.fetches))))
+        return [self.lowered_source, export] if self.lowered_source else [export]
 
     @property
     def needs_pairing(self) -> bool:
@@ -70,13 +94,20 @@ class Trial:
         return self.reference.run(feeds, [fetch.place for fetch in self.fetches], samples, inner)
 
     def both(
-        self, samples: Sequence[Arrays], probes: Sequence[Probe] = (), more: Sequence[Arrays] = ()
+        self, samples: Sequence[Arrays], probes: Sequence[Probe] = ()
     ) -> tuple[Future[Result], Future[Result]]:
-        """The export alone runs `more` samples, after the others."""
-        pool = ThreadPoolExecutor(2)
-        export = pool.submit(copy_context().run, self.export, [*samples, *more], probes)
-        source = pool.submit(copy_context().run, self.source, samples, probes)
-        # After Ctrl-C nothing may wait for the children: `time_limit` ends them.
-        pool.shutdown(wait=False)
-        wait([export, source])
-        return export, source
+        return side_by_side(
+            lambda: self.export(samples, probes), lambda: self.source(samples, probes)
+        )
+
+
+def side_by_side(
+    export: Callable[[], Outcome], source: Callable[[], Outcome]
+) -> tuple[Future[Outcome], Future[Outcome]]:
+    """Call both functions at the same time, and return once both are done."""
+    pool = ThreadPoolExecutor(2)
+    ours, theirs = (pool.submit(copy_context().run, each) for each in (export, source))
+    # After Ctrl-C nothing may wait for the children: `time_limit` ends them.
+    pool.shutdown(wait=False)
+    wait([ours, theirs])
+    return ours, theirs

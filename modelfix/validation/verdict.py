@@ -11,22 +11,40 @@ from modelfix import faults
 from modelfix.findings import Finding, Refusal, counted, listed
 from modelfix.interface import SampleInput
 from modelfix.options import Options
-from modelfix.results import Divergence, LayerError, OutputComparison, Validation, Verdict
+from modelfix.results import (
+    Coverage,
+    LayerError,
+    OutputComparison,
+    Trigger,
+    Unreached,
+    Validation,
+    Verdict,
+)
+from modelfix.validation import mismatches
 from modelfix.validation.child import ChildError, time_limit
 from modelfix.validation.compare import FLOAT16_RTOL, Difference, finite
-from modelfix.validation.divergence import Location, divergence_at, hides_layers, locate
-from modelfix.validation.evidence import Evidence
+from modelfix.validation.divergence import Location, divergence_at, locate
+from modelfix.validation.evidence import Evidence, Sample
+from modelfix.validation.exercise import (
+    SENSITIVITY,
+    empty_outputs,
+    saturated_outputs,
+    still_outputs,
+)
+from modelfix.validation.exploration import Exploration
 from modelfix.validation.free_sizes import refused_by_source, settle_sizes
+from modelfix.validation.hidden import hidden_location
+from modelfix.validation.reading import Reading
 from modelfix.validation.recording import Recording
 from modelfix.validation.references import NO_SOURCE, NOT_INSTALLED
-from modelfix.validation.runtime import NO_DEVICE
+from modelfix.validation.runtime import NO_DEVICE, check_export
+from modelfix.validation.samples import Sampler
 from modelfix.validation.saving import save_data
+from modelfix.validation.sizes import with_names
 from modelfix.validation.trial import Trial
+from modelfix.validation.witness import Witness, find_witness
 
 Sizes = Sequence[Sequence[SampleInput]]
-
-# With outputs that agree, a layer counts as wrong only at this many tolerances.
-INNER_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -40,54 +58,101 @@ class Proof:
 
 def validate(trial: Trial, sizes: Sizes, options: Options, recording: Recording | None) -> Proof:
     with time_limit(options.time_limit):
-        sizes, findings = (sizes, []) if recording else settle_sizes(trial, sizes)
+        reading = _read(trial)
+        sampler = Sampler(sizes[0], reading.domains, options.seed)
+        sizes, findings = (sizes, []) if recording else settle_sizes(trial, sampler, sizes)
+        evidence = Evidence(trial, reading, sampler, options, recording)
+        exploration = Exploration(evidence, [*map(with_names, sizes)])
         try:
-            evidence = _evidence(trial, sizes, options, recording, findings)
+            exploration.run()
+            witness = find_witness(evidence, exploration.cost) if evidence.failed else None
         except ChildError as error:
             if error.kind == NO_DEVICE:
                 raise Refusal(faults.WRONG_OPTION.unfixed(f"--device cuda: {error}")) from None
-            advice = "\nIf it needs other inputs, pass --input NAME=DIMS or --data" * (
-                trial.is_foreign and not recording and str(error).startswith("With inputs")
-            )
-            why = str(error).replace(str(trial.path), trial.path.name.removesuffix(".unproved"))
-            message = f"the export does not run\n{why}{advice}"
-            raise Refusal(faults.INVALID_EXPORT.unfixed(message)) from None
-        proof = _judge(trial, evidence, options)
-    proof.findings.extend(findings)
+            raise Refusal(mismatches.does_not_run(trial, error, bool(recording))) from None
+        proof = _judge(evidence, witness, exploration.unreached())
+    proof.findings.extend([*findings, *_size_warnings(evidence)])
     # The source's answers are right even where the export is not.
     if options.save_data and (evidence.source or not any(f.blocks for f in proof.findings)):
         try:
-            save_data(options.save_data, trial, evidence, options)
+            save_data(options.save_data, evidence, witness.sample if witness else None)
             proof.files.append(str(options.save_data))
         except Refusal as refusal:
             proof.findings.extend(refusal.findings)
     return proof
 
 
-def _evidence(
-    trial: Trial,
-    sizes: Sizes,
-    options: Options,
-    recording: Recording | None,
-    findings: list[Finding],
-) -> Evidence:
-    """A second size that the source does not take either is no fault of the export."""
+def _read(trial: Trial) -> Reading:
     try:
-        return Evidence(trial, sizes, options, recording)
-    except ChildError:
-        if recording or len(sizes) < 2 or not (refusal := refused_by_source(trial, *sizes[:2])):
-            raise
-    findings.append(refusal)
-    return Evidence(trial, sizes[:1], options)
+        return Reading(trial)
+    except (LookupError, ValueError, TypeError):
+        # A node that lacks an input or an attribute is explained better by the checker.
+        try:
+            check_export(trial.path)
+        except ChildError as error:
+            raise Refusal(mismatches.does_not_run(trial, error, has_data=True)) from None
+        raise
 
 
-def _judge(trial: Trial, evidence: Evidence, options: Options) -> Proof:
+def _size_warnings(evidence: Evidence) -> Iterator[Finding]:
+    first, *others = (sample for sample in evidence.tried if sample.is_basic)
+    for sample in others if first.want and not evidence.recording else ():
+        if sample.source_error and sample.recipe.shapes != first.recipe.shapes:
+            yield refused_by_source(first.recipe.inputs, sample.recipe.inputs)
+
+
+def _judge(evidence: Evidence, witness: Witness | None, unreached: list[Unreached]) -> Proof:
+    trial, options = evidence.trial, evidence.options
     worst = evidence.worst_differences()
-    shapes = (
-        {feed.name: x.shape for feed, x in zip(trial.feeds, sample.values, strict=True)}
-        for sample in evidence.samples
+    empty, still = empty_outputs(evidence), still_outputs(evidence)
+    idle = [place for place in worst if place in empty or place in still]
+    failed = {place: difference for place, difference in worst.items() if not difference.passed}
+    if not witness and not failed:
+        for place in idle:
+            how = "was empty" if place in empty else "was the same"
+            name = trial.fetches[place].name
+            unreached = [
+                Unreached("output", "export", name, f"{name} {how} on every sample"),
+                *unreached,
+            ]
+    report = _report(evidence, worst, unreached)
+    if witness:
+        report = replace(report, witness=Trigger(witness.trigger, _shapes(trial, witness.sample)))
+    if witness and witness.sample.export_error:
+        return Proof("failed", report, [mismatches.fails_to_run(trial, witness)])
+    location = _location(evidence, failed) if failed or options.details else Location()
+    if failed:
+        report = replace(report, first_divergence=location.divergence)
+        mismatch = mismatches.in_outputs(evidence, failed, report, location, witness)
+        return Proof("failed", report, [mismatch], location.layers)
+    dull = still_outputs(evidence, SENSITIVITY)
+    if trial.is_foreign and evidence.source:
+        dull = sorted({*dull, *saturated_outputs(evidence)})
+    names = [trial.fetches[place].name for place in dull]
+    if (hidden := hidden_location(evidence, dull)).divergence:
+        report = replace(report, first_divergence=hidden.divergence)
+        return Proof(
+            "failed", report, [mismatches.in_layers(evidence, names, hidden)], hidden.layers
+        )
+    findings = [*_exercise_warnings(evidence, idle, dull), *_warnings(trial, evidence, options)]
+    proved = len(report.outputs) == len(trial.fetches) and not any(
+        finding.code == faults.NOT_COMPARED.code or finding.blocks for finding in findings
     )
-    report = Validation(
+    return Proof("verified" if proved and not idle else "ran", report, findings, location.layers)
+
+
+def _report(
+    evidence: Evidence, worst: dict[int, Difference], unreached: list[Unreached]
+) -> Validation:
+    trial, options = evidence.trial, evidence.options
+    shapes = (
+        _shapes(trial, sample) for sample in evidence.samples if sample.want or not evidence.source
+    )
+    dropped = sum(evidence.dropped.values())
+    count = sum(
+        bool(each.want or not evidence.source) for each in evidence.tried if not each.dropped
+    )
+    return Validation(
         evidence.runtime["provider"],
         reference=evidence.references() or None,
         reference_edits=tuple(evidence.source.get("edits", ())),
@@ -105,27 +170,18 @@ def _judge(trial: Trial, evidence: Evidence, options: Options) -> Proof:
         ),
         notes=tuple(dict.fromkeys(_notes(trial, evidence, options))),
         cpu_nodes=tuple(evidence.runtime["cpu_nodes"]),
+        coverage=Coverage(count, dropped, tuple(unreached)),
     )
-    failed = {place: difference for place, difference in worst.items() if not difference.passed}
-    location = _location(trial, evidence, failed) if failed or options.details else Location()
-    if failed:
-        report = replace(report, first_divergence=location.divergence)
-        mismatch = _mismatch(trial, failed, report, location, evidence.references(differing=True))
-        return Proof("failed", report, [mismatch], location.layers)
-    if (hidden := _hidden_location(trial, evidence, options)).divergence:
-        report = replace(report, first_divergence=hidden.divergence)
-        return Proof("failed", report, [_hidden_mismatch(evidence, hidden)], hidden.layers)
-    findings = list(_warnings(trial, evidence, options))
-    proved = len(report.outputs) == len(trial.fetches) and not any(
-        finding.code == faults.NOT_COMPARED.code or finding.blocks for finding in findings
-    )
-    return Proof("verified" if proved else "ran", report, findings, location.layers)
 
 
-def _location(trial: Trial, evidence: Evidence, failed: dict[int, Difference]) -> Location:
-    differing = [sample for sample in evidence.samples if not sample.passed]
+def _shapes(trial: Trial, sample: Sample) -> dict[str, tuple[int, ...]]:
+    return {feed.name: x.shape for feed, x in zip(trial.feeds, sample.values, strict=True)}
+
+
+def _location(evidence: Evidence, failed: dict[int, Difference]) -> Location:
+    trial, differing = evidence.trial, [sample for sample in evidence.samples if not sample.passed]
     location = Location()
-    if evidence.source and (differing or not failed):
+    if evidence.source and evidence.samples and (differing or not failed):
         with suppress(ChildError):
             location = locate(trial, (differing or evidence.samples)[0].values, evidence.tolerance)
     if location.divergence or not differing or not failed:
@@ -135,23 +191,27 @@ def _location(trial: Trial, evidence: Evidence, failed: dict[int, Difference]) -
     return replace(location, divergence=output)
 
 
-def _hidden_location(trial: Trial, evidence: Evidence, options: Options) -> Location:
-    """Outputs that hardly change would agree with a wrong export too, so its layers are asked."""
-    is_wanted = faults.INSENSITIVE_OUTPUT.code not in options.disabled_rules
-    dull = evidence.insensitive_outputs() if trial.is_foreign and evidence.source else []
-    if is_wanted and dull and hides_layers(trial, dull):
-        usual = evidence.tolerance
-        tolerance = replace(usual, rtol=usual.rtol * INNER_FACTOR)
-        for sample in evidence.samples[:2]:
-            with suppress(ChildError):
-                if (found := locate(trial, sample.values, tolerance, is_saturated=True)).divergence:
-                    return found
-    return Location()
+def _exercise_warnings(evidence: Evidence, idle: list[int], dull: list[int]) -> Iterator[Finding]:
+    trial = evidence.trial
+    if names := [trial.fetches[place].name for place in idle]:
+        message = (
+            f"{counted(len(names), 'output')} stayed empty or constant on every sample: "
+            f"{listed(names)}\nAgreement on that proves nothing. "
+            "--data with one real input, which gives a result there, would settle it"
+        )
+        yield faults.UNEXERCISED_OUTPUT.unfixed(message, names)
+    if names := [trial.fetches[place].name for place in dull if place not in idle]:
+        advice = "" if trial.is_foreign else ", or add an earlier --output"
+        message = (
+            f"{counted(len(names), 'output')} hardly changed with the inputs: {listed(names)}\n"
+            f"That proves little about the layers before. Pass real inputs with --data{advice}"
+        )
+        yield faults.INSENSITIVE_OUTPUT.unfixed(message, names)
 
 
 def _passing(difference: Difference, options: Options) -> float | None:
-    """The least `--rtol`, to two digits, with which an output that failed would pass."""
-    if difference.passed or difference.cause or not difference.is_float:
+    """Return the least `--rtol`, to two digits, with which an output that failed would pass."""
+    if difference.passed or difference.cause or difference.part or not difference.is_float:
         return None
     share = (difference.error - options.atol) / difference.scale
     step = 10.0 ** (math.floor(math.log10(share)) - 1)
@@ -178,19 +238,20 @@ def _notes(trial: Trial, evidence: Evidence, options: Options) -> Iterator[str]:
     if evidence.source.get("float16") and options.rtol is None:
         yield f"The tolerance is {FLOAT16_RTOL:g} of the largest value, since the model is float16"
     yield from recording.notes if recording else ()
-    yield from evidence.notes
+    yield from (note for sample in evidence.samples for note in sample.notes)
+    for reason, count in evidence.dropped.items():
+        yield f"Left out {counted(count, 'sample')} {reason}"
 
 
 def _warnings(trial: Trial, evidence: Evidence, options: Options) -> Iterator[Finding]:
-    if names := evidence.insensitive_outputs():
-        advice = "Pass real inputs with --data" + ", or add an earlier --output" * (
-            not trial.is_foreign
-        )
+    if not evidence.samples:
         message = (
-            f"{counted(len(names), 'output')} hardly changed with the inputs: {listed(names)}\n"
-            f"That proves little about the layers before. {advice}"
+            f"none of the {counted(len(evidence.tried), 'sample')} was left to compare\n"
+            f"{evidence.tried[0].source_error or 'The source gives no stable result on them'}\n"
+            "--data with one real input would settle it"
         )
-        yield faults.INSENSITIVE_OUTPUT.unfixed(message, names)
+        yield faults.NOT_COMPARED.unfixed(message)
+        return
     if why := evidence.source_error:
         if options.against:
             message = f"{options.against} cannot be run here, so nothing was compared\n{why}"
@@ -199,13 +260,12 @@ def _warnings(trial: Trial, evidence: Evidence, options: Options) -> Iterator[Fi
             message = f"the source framework could not run the original graph\n{why}"
             yield faults.NOT_COMPARED.unfixed(message)
     compared = evidence.worst_differences()
-    if compared and not any(sample.got[p].size for sample in evidence.samples for p in compared):
+    if options.data and compared and compared.keys() <= {*empty_outputs(evidence)}:
         message = (
             "the outputs are empty on every sample, so no number was compared\n"
             "Pass inputs that give a result with --data, or other sizes with --input"
         )
-        is_asked = options.against or options.data
-        yield (faults.CANNOT_COMPARE if is_asked else faults.NOT_COMPARED).unfixed(message)
+        yield faults.CANNOT_COMPARE.unfixed(message)
     for place, fetch in enumerate(trial.fetches):
         results = [sample.got[place] for sample in evidence.samples]
         if results[0].dtype.kind != "f" or not any(each.size for each in results):
@@ -219,49 +279,3 @@ def _warnings(trial: Trial, evidence: Evidence, options: Options) -> Iterator[Fi
             yield rule.unfixed(
                 f"there is only NaN or infinity in {fetch.name}\n{advice}", [fetch.name]
             )
-
-
-def _mismatch(
-    trial: Trial,
-    failed: dict[int, Difference],
-    report: Validation,
-    location: Location,
-    reference: str,
-) -> Finding:
-    names = [trial.fetches[place].name for place in failed]
-    ways = [
-        f"{name} {d.cause or f'is off by {d.error:.2g}, where {d.tolerance:.2g} is allowed'}"
-        for name, d in zip(names, failed.values(), strict=True)
-    ]
-    lines = [
-        f"the export differs from {reference} in {counted(len(failed), 'output')}",
-        listed(ways, "\n"),
-    ]
-    if start := location.divergence:
-        lines.append(_first_node(start, location.remark))
-    shares = [output.passing_rtol for output in report.outputs if not output.passed]
-    passing = f"--rtol {max(filter(None, shares)):g} would pass" if all(shares) else ""
-    lines.append(passing or "No tolerance would let that pass")
-    lines.append(
-        "Unless that is meant, do not use the export: `modelfix repair` makes one from the source"
-        if trial.is_foreign
-        else "Do not use it. Export what comes before with --output, and please report the fault"
-    )
-    return faults.MISMATCH.unfixed("\n".join(lines), [start.node] if start else names)
-
-
-def _hidden_mismatch(evidence: Evidence, location: Location) -> Finding:
-    assert location.divergence
-    lines = [
-        f"the export's layers differ from those of {evidence.source['name']}",
-        f"The samples do not show it in {listed(evidence.insensitive_outputs())}, "
-        "which hardly changed with them",
-        _first_node(location.divergence, location.remark),
-        "Unless that is meant, do not use the export. Real inputs, with --data, can settle it",
-    ]
-    return faults.MISMATCH.unfixed("\n".join(lines), [location.divergence.node])
-
-
-def _first_node(start: Divergence, remark: str) -> str:
-    by = "" if start.error is None else f", by {start.error:.2g}"
-    return f"The first node that differs is {start.node} ({start.op}){by}{remark}"

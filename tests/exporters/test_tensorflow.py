@@ -142,7 +142,7 @@ def test_an_unknown_shape_is_worked_out(build, shape):
         tf.identity(build(v1.placeholder(tf.float32, name="x")), name="y")
     report = verified("model.pb")
     assert interface(report) == ({"x": shape}, ["y"])
-    assert len(report.validation.input_shapes) == 2
+    assert len(report.validation.input_shapes) > 2
 
 
 def test_an_image_size_is_found_from_the_layer_after_a_flatten():

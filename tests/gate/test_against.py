@@ -84,10 +84,12 @@ def test_a_size_that_only_the_export_cannot_take():
 
 
 def test_empty_outputs_prove_nothing():
-    graph = "(float[9] x) => (int64[1, K] found) { hit = Greater(x, bar)  found = NonZero(hit) }"
-    source, export = (write(graph, f"{bar}.onnx", bar=np.float32(bar)) for bar in (500, 900))
+    graph = """(float[9] x) => (int64[1, K] found) {
+        t = Tanh(x)  hit = Greater(t, bar)  found = NonZero(hit) }"""
+    source, export = (write(graph, f"{bar}.onnx", bar=np.float32(bar)) for bar in (2, 3))
     report = gate(export, against=source)
-    assert "no number was compared" in failure(report, "cannot-compare", 2)
+    assert (report.verdict, rules(report)) == ("ran", ["unexercised-output"])
+    assert "--data with one real input" in report.findings[0].message
 
 
 def test_the_export_is_no_source_of_its_own():
@@ -96,8 +98,8 @@ def test_the_export_is_no_source_of_its_own():
 
 def test_a_source_that_cannot_be_used_is_never_green():
     assert "does not exist" in failure(gate(dense(), against="gone.onnx"), "cannot-compare", 2)
-    graph = "(float[N, 40] x) => (float[N, 3] y) { y = Gather<axis=1>(x, places) }"
-    source = write(graph, "source.onnx", places=[0, 1, 99])
+    graph = "(float[N, 40] x) => (float[N, 3] y) { t = Cast<to=7>(x)  y = MatMul(t, w) }"
+    source = write(graph, "source.onnx", w=normal(40, 3))
     assert "cannot be run here" in failure(gate(dense(), against=source), "cannot-compare", 2)
 
 
@@ -148,9 +150,10 @@ def test_both_branches_of_a_switch_are_tried():
         failure(report, "mismatch")
 
 
-def test_an_output_that_ignores_its_input_is_a_warning():
-    graph = "(float[3] x) => (float[3] y) <float far = {1000.0}> { t = Sub(x, far)  y = Relu(t) }"
-    assert rules(gate(write(graph), against=write(graph, "source.onnx"))) == ["insensitive-output"]
+def test_an_output_that_no_input_moves_is_not_verified():
+    graph = "(float[3] x) => (float[3] y) <float far = {1e6}> { t = Sub(x, far)  y = Relu(t) }"
+    report = gate(write(graph), against=write(graph, "source.onnx"))
+    assert (report.verdict, rules(report)) == ("ran", ["unexercised-output"])
 
 
 def test_a_random_output_keeps_its_shape_unless_that_is_random_too():

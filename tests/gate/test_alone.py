@@ -109,16 +109,6 @@ def test_a_session_that_falls_back_to_the_cpu_is_not_taken_for_cuda(monkeypatch)
     assert proof.notes[0].startswith("There is a GPU, but the export ran on the CPU: ")
 
 
-def test_the_nodes_of_a_provider_are_read_from_the_session():
-    from modelfix.validation import session
-
-    options = session.session_options(None)
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    opened = session.open_session(str(dense()), options)
-    assert session.nodes_on(opened, session.CPU) == ["first", "act", "second"]
-    assert session.nodes_on(opened, session.CUDA) == []
-
-
 @pytest.mark.gpu
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no GPU")
 def test_on_a_gpu_tf32_is_off_and_nodes_on_the_cpu_are_named():

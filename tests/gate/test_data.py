@@ -89,10 +89,12 @@ def test_damaged_files():
 
 def test_a_recording_stands_in_for_the_source():
     source = dense("source.onnx")
-    assert gate(dense(), against=source, save_data="ci/data.npz").files == ("ci/data.npz",)
+    recorded = gate(dense(), against=source, save_data="ci/data.npz")
+    assert recorded.files == ("ci/data.npz",)
     source.unlink()
     report = gate(dense(), data="ci/data.npz")
-    assert (report.verdict, len(report.validation.input_shapes)) == ("verified", 2)
+    assert report.verdict == "verified"
+    assert report.validation.input_shapes == recorded.validation.input_shapes
     assert "source.onnx" in report.validation.reference
     failure(gate(dense(scale=1.01), data="ci/data.npz"), "mismatch")
 

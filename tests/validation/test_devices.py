@@ -29,6 +29,7 @@ def cuda_crashes(monkeypatch):
         return run_child(module, job, *rest)
 
     monkeypatch.setattr(runtime, "run_child", crash_unless_on_cpu)
+    monkeypatch.setattr(runtime, "has_driver", lambda: True)
 
 
 CAUSES = [("cuda_takes_no_node", "none of the model's nodes"), ("cuda_crashes", "SIGSEGV")]

@@ -10,7 +10,7 @@ import pytest
 
 from modelfix import pipeline
 from modelfix.exporters.mxnet.operators import LOWERINGS
-from modelfix.validation import evidence
+from modelfix.validation import exploration
 from modelfix.validation.references import mxnet as reference
 from tests.real_mxnet import mx
 from tests.support import SAMPLES, mlp, normal, repair, rules, save
@@ -46,7 +46,7 @@ def test_a_right_export_is_verified_at_two_sizes():
         "CPUExecutionProvider",
     )
     assert proof.reference_edits == ()
-    first, second = (shapes["data0"] for shapes in proof.input_shapes)
+    first, second = (shapes["data0"] for shapes in proof.input_shapes[:2])
     assert [a == b for a, b in zip(first, second, strict=True)] == [False, True, False, False]
 
 
@@ -110,10 +110,11 @@ def test_indices_reach_the_whole_of_an_embedding(spoil):
     assert validated(path).verdict == "failed"
 
 
-def test_outputs_that_ignore_the_inputs_get_a_warning():
-    report = validated(save(sym.Group([sym.relu(DATA - 1000, name="dead"), DATA * 2])))
+def test_outputs_that_ignore_the_inputs_are_not_verified():
+    report = validated(save(sym.Group([sym.relu(DATA - 1e6, name="dead"), DATA * 2])))
     (warning,) = report.findings
-    assert (warning.rule, warning.nodes, report.exit_code) == ("insensitive-output", ("dead",), 0)
+    assert (warning.rule, warning.nodes, report.exit_code) == ("unexercised-output", ("dead",), 0)
+    assert report.verdict == "ran"
 
 
 def test_a_model_that_expects_pixels_gets_them():
@@ -145,7 +146,7 @@ NMS = {"coord_start": 1, "score_index": 0, "id_index": -1}
 @pytest.mark.parametrize("heavy", [False, True])
 def test_a_tie_in_suppression_is_no_failure_and_a_wrong_box_is(spoil, monkeypatch, heavy):
     if heavy:
-        monkeypatch.setattr(evidence, "HEAVY", -1)
+        monkeypatch.setattr(exploration, "HEAVY", -1)
     path = save(sym.contrib.box_nms(near_ties(), **NMS))
     report = validated(path, inputs=["data=1,200,1"])
     assert report.verdict == "verified"

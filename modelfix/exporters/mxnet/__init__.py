@@ -1,11 +1,11 @@
 """Lower a prepared MXNet graph to ONNX, with its inputs as free as the graph allows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache, partial
 
-from modelfix.analysis.sizes import Evaluation, Shape, product
+from modelfix.analysis.sizes import Evaluation, Shape, Size, product
 from modelfix.exporters.mxnet import refusals
-from modelfix.exporters.mxnet.free_sizes import settle
+from modelfix.exporters.mxnet.free_sizes import Sizes, settle
 from modelfix.exporters.mxnet.search import search
 from modelfix.exporters.mxnet.tracing import Trace, Tracer
 from modelfix.exporters.program import Program, describe, finish, multiplications
@@ -13,7 +13,7 @@ from modelfix.exporters.tensor import Misfit
 from modelfix.faults import INPUT_SHAPE
 from modelfix.findings import Finding
 from modelfix.graph import Graph, Value
-from modelfix.interface import Inference, Lowered, Place, Probe, SampleInput
+from modelfix.interface import Inference, Lowered, Place, Probe, SampleInput, Uses
 from modelfix.results import Export
 
 
@@ -50,7 +50,7 @@ def _lower(whole: Graph, inference: Inference, opset: int) -> tuple[Lowered | No
     outputs = [(fetch.name, trace.tensor(fetch.value)) for fetch in inference.fetches]
     program = finish(trace.onnx, outputs)
     values = sizes.evaluations()
-    samples = [_sample(inference, sizes.inputs, trace, each) for each in values]
+    samples = [_sample(inference, sizes, trace, each) for each in values]
     probes = _probes(tracer, trace, program, values[-1])
     work = int(values[0].of(multiplications(program.main))[0])
     ends = (tuple(map(describe, side)) for side in (program.main.inputs, program.main.outputs))
@@ -65,17 +65,33 @@ def _files(program: Program, name: str) -> dict[str, Iterable[bytes]]:
 
 
 def _sample(
-    inference: Inference, inputs: dict[str, tuple[Shape, str]], trace: Trace, values: Evaluation
+    inference: Inference, sizes: Sizes, trace: Trace, base: Evaluation
 ) -> list[SampleInput]:
-    def numbers(sizes: Shape) -> tuple[int, ...]:
-        return tuple(int(values.of(size)[0]) for size in sizes)
+    def numbers(shape: Shape, values: Evaluation) -> tuple[int, ...]:
+        return tuple(int(values.of(size)[0]) for size in shape)
+
+    def uses(name: str, values: Evaluation) -> Uses:
+        return tuple((use, numbers(at, values)) for fed, use, at in trace.onnx.uses if name in fed)
+
+    @cache
+    def valid(chosen: tuple[tuple[str, int], ...]) -> Evaluation | None:
+        values = sizes.evaluation(dict(chosen))
+        broken = (each for each in trace.onnx.conditions if not values.holds(each)[0])
+        return None if any(base.holds(each)[0] for each in broken) else values
+
+    def uses_at(name: str, chosen: Mapping[str, int]) -> Uses | None:
+        values = valid(tuple(chosen.items()))
+        return uses(name, values) if values else None
 
     return [
         SampleInput(
             feed,
-            numbers(inputs[feed.name][0]),
-            inputs[feed.name][1],
-            tuple((use, numbers(sizes)) for fed, use, sizes in trace.onnx.uses if feed.name in fed),
+            numbers(shape := sizes.inputs[feed.name][0], base),
+            sizes.inputs[feed.name][1],
+            uses(feed.name, base),
+            free=tuple(size.label if isinstance(size, Size) else None for size in shape),
+            is_settled=True,
+            uses_at=partial(uses_at, feed.name),
         )
         for feed in inference.feeds
     ]

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
 
@@ -30,10 +31,11 @@ class Sizes:
     notes: list[str]
 
     def evaluations(self) -> list[Evaluation]:
-        by_atom = (
-            [values.get(atom.label, 1) for atom in self.space.atoms] for values in self.tried
-        )
-        return [Evaluation(self.space, values.__getitem__) for values in by_atom]
+        return [*map(self.evaluation, self.tried)]
+
+    def evaluation(self, values: Mapping[str, int]) -> Evaluation:
+        by_atom = [values.get(atom.label, 1) for atom in self.space.atoms]
+        return Evaluation(self.space, by_atom.__getitem__)
 
 
 def settle(attempt: Attempt, inference: Inference) -> Sizes:

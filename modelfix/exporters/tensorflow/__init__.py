@@ -69,7 +69,15 @@ def lower(inference: Inference, opset: int) -> Lowered:
     ]
     samples = [
         [
-            SampleInput(feed, shapes[feed.node], feed.dtype or "", *map(tuple, uses[feed.node]))
+            SampleInput(
+                feed,
+                shapes[feed.node],
+                feed.dtype or "",
+                tuple(uses[feed.node][0]),
+                tuple(uses[feed.node][1]),
+                tuple(n if isinstance(n, str) else None for n in interface.declared[feed.node]),
+                is_settled=True,
+            )
             if feed.constant is None
             else SampleInput(feed, np.shape(feed.constant), feed.dtype or "")
             for feed in inference.feeds

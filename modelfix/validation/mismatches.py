@@ -1,0 +1,91 @@
+"""The findings for an export that differs from its reference, or does not run."""
+
+from modelfix import faults
+from modelfix.findings import Finding, counted, listed
+from modelfix.results import Divergence, Validation
+from modelfix.validation.child import REJECTED, ChildError
+from modelfix.validation.compare import Difference
+from modelfix.validation.divergence import Location
+from modelfix.validation.evidence import Evidence
+from modelfix.validation.trial import Trial
+from modelfix.validation.witness import Witness
+
+
+def does_not_run(trial: Trial, error: ChildError, has_data: bool) -> Finding:
+    lines = ["the export does not run", _cause(trial, error)]
+    if trial.is_foreign and not has_data and error.kind == REJECTED:
+        lines.append("If it needs other inputs, pass --input NAME=DIMS or --data")
+    return faults.INVALID_EXPORT.unfixed("\n".join(lines))
+
+
+def fails_to_run(trial: Trial, witness: Witness) -> Finding:
+    assert witness.sample.export_error
+    lines = [
+        f"the export does not run {witness.trigger}, and its source does",
+        _cause(trial, witness.sample.export_error),
+        "--save-data FILE.npz records that input, and --data replays it",
+    ]
+    return faults.INVALID_EXPORT.unfixed("\n".join(lines))
+
+
+def in_outputs(
+    evidence: Evidence,
+    failed: dict[int, Difference],
+    report: Validation,
+    location: Location,
+    witness: Witness | None,
+) -> Finding:
+    trial, reference = evidence.trial, evidence.references(differing=True)
+    names = [trial.fetches[place].name for place in failed]
+    ways = [name + _how(each) for name, each in zip(names, failed.values(), strict=True)]
+    lines = [
+        f"the export differs from {reference} in {counted(len(failed), 'output')}",
+        listed(ways, "\n"),
+    ]
+    if witness:
+        lines.append(f"It differs {witness.trigger}")
+    if report.witness and not evidence.recording:
+        shapes = report.witness.input_shapes.items()
+        if sizes := [f"{name}={','.join(map(str, shape))}" for name, shape in shapes if shape]:
+            lines.append(f"The smallest input found to show it is {listed(sizes, ' ')}")
+        lines.append("--save-data FILE.npz records that input, and --data replays it")
+    if start := location.divergence:
+        lines.append(_first_node(start, location.remark))
+    shares = [output.passing_rtol for output in report.outputs if not output.passed]
+    if any(difference.part for difference in failed.values()):
+        lines.append("A part of an output that is much smaller than the rest has its own tolerance")
+    elif all(shares):
+        lines.append(f"--rtol {max(filter(None, shares)):g} would pass")
+    else:
+        lines.append("No tolerance would let that pass")
+    lines.append(
+        "Unless that is meant, do not use the export: `modelfix repair` makes one from the source"
+        if trial.is_foreign
+        else "Do not use it. Export what comes before with --output, and please report the fault"
+    )
+    return faults.MISMATCH.unfixed("\n".join(lines), [start.node] if start else names)
+
+
+def in_layers(evidence: Evidence, outputs: list[str], location: Location) -> Finding:
+    assert location.divergence
+    lines = [
+        f"the export's layers differ from those of {evidence.source['name']}",
+        f"The samples do not show it in {listed(outputs)}, which hardly changed with them",
+        _first_node(location.divergence, location.remark),
+        "Unless that is meant, do not use the export. Real inputs, with --data, can settle it",
+    ]
+    return faults.MISMATCH.unfixed("\n".join(lines), [location.divergence.node])
+
+
+def _how(difference: Difference) -> str:
+    amount = f"is off by {difference.error:.2g}, where {difference.tolerance:.2g} is allowed"
+    return f"{difference.part} {difference.cause or amount}"
+
+
+def _cause(trial: Trial, error: ChildError) -> str:
+    return str(error).replace(str(trial.path), trial.path.name.removesuffix(".unproved"))
+
+
+def _first_node(start: Divergence, remark: str) -> str:
+    by = "" if start.error is None else f", by {start.error:.2g}"
+    return f"The first node that differs is {start.node} ({start.op}){by}{remark}"

@@ -1,0 +1,78 @@
+"""After a mismatch, find what triggers it and the smallest input that shows it."""
+
+from dataclasses import dataclass, replace
+
+from modelfix.validation.evidence import Evidence, Sample
+from modelfix.validation.experiments import Experiments, changed
+from modelfix.validation.graphs.cost import Cost
+from modelfix.validation.kinds import NORMAL, UNIT
+from modelfix.validation.plans import BUDGET, Budget
+from modelfix.validation.size_triggers import SizeTrigger
+from modelfix.validation.sizes import free_sizes
+from modelfix.validation.value_triggers import ValueTrigger
+
+# The experiments may cost this many times the budget of the samples.
+BUDGET_FACTOR = 5
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A sample that fails, and a `trigger` that can follow "it differs"."""
+
+    sample: Sample
+    trigger: str
+
+
+def find_witness(evidence: Evidence, cost: Cost) -> Witness:
+    original = evidence.failed[0]
+    if evidence.recording:
+        return Witness(original, f"on sample {evidence.tried.index(original)} of the data")
+    budget = Budget(cost, max(evidence.options.effort, 1) * BUDGET * BUDGET_FACTOR)
+    experiments = Experiments(evidence, original, budget)
+    outcomes = {sample: experiments.outcome(sample) for sample in evidence.tried}
+    passed = [sample for sample, fails in outcomes.items() if fails is False]
+    # Zeros and the like pass for many wrong exports, so they show no contrast.
+    ordinary = [each for each in passed if each.recipe.spread in (UNIT, NORMAL)]
+    ordinary = [each for each in ordinary if _is_ordinary(each, evidence)]
+    smallest = _confirmed(evidence, experiments.smallest(original), original)
+    if not ordinary:
+        count = sum(map(bool, outcomes.values()))
+        share = f"on {count} of {count + len(passed)} samples" if passed else "on every sample"
+        return Witness(smallest, share)
+    shapes = original.recipe.shapes
+    passing = min(ordinary, key=lambda each: each.recipe.shapes != shapes)
+    by_size, sizes = SizeTrigger(experiments, passing), free_sizes(original.recipe.inputs)
+    if passing.recipe.shapes != shapes and by_size.fail([sizes])[0] is not False:
+        return Witness(smallest, by_size.words(sizes))
+    return Witness(smallest, _by_values(experiments, smallest, passing))
+
+
+def _is_ordinary(sample: Sample, evidence: Evidence) -> bool:
+    roles = evidence.sampler.roles
+    return all(roles[place] in ("mask", "switch", "length") for place in sample.recipe.own)
+
+
+def _confirmed(evidence: Evidence, smaller: Sample, original: Sample) -> Sample:
+    """Return the smaller sample, unless rounding explains how it differs."""
+    if smaller is not original:
+        evidence.settle([smaller])
+    return original if smaller.dropped or smaller.passed else smaller
+
+
+def _by_values(experiments: Experiments, sample: Sample, passing: Sample) -> str:
+    """Describe the inputs that cannot take the passing sample's values without the fault going."""
+    evidence = experiments.evidence
+    fresh = evidence.sampler.draw(replace(passing.recipe, inputs=sample.recipe.inputs))
+    causes = []
+    for place, role in enumerate(evidence.sampler.roles):
+        usual = passing.values[place]
+        usual = usual if usual.shape == fresh[place].shape else fresh[place]
+        if role == "constant":
+            continue
+        calmer = changed(sample, place, ~sample.values[place] if role == "switch" else usual)
+        if not experiments.fail([calmer])[0]:
+            causes.append(place)
+        elif role != "switch":
+            sample = calmer
+    words = [ValueTrigger(experiments, sample, place).words() for place in causes]
+    return " and ".join(words).replace(" and when ", " and ") or "on some samples"
