@@ -9,7 +9,7 @@ _SLOT = "/.OPTIMIZER_SLOT/optimizer/average"
 
 
 def shadows(model: TensorFlowModel) -> dict[Node, Weight]:
-    """A shadow's key can have a scope before its variable's, which is often that one's own."""
+    """Map each variable to the moving average that the checkpoint holds for it, if any."""
     averaged = {
         weight.key.removesuffix(":0").removesuffix(_SHADOW).replace(_SLOT, ""): weight
         for weight in model.weights
@@ -19,6 +19,8 @@ def shadows(model: TensorFlowModel) -> dict[Node, Weight]:
     keys = {weight.key.removesuffix(":0") for weight in model.weights}
     by_key = {}
     for name, weight in averaged.items():
+        # An average's key can have an extra scope before its variable's key. So take the longest
+        # ending of it that is a key in the checkpoint.
         words = name.split("/")
         ends = ("/".join(words[start:]) for start in range(len(words)))
         by_key[next((end for end in ends if end in keys), name)] = weight

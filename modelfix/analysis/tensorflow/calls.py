@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from modelfix.analysis.tensorflow.editing import Editor, become, put_in_order, rewire
+from modelfix.analysis.tensorflow.native import Function, arguments_of, as_function, function_of
 from modelfix.analysis.tensorflow.nodes import ARGUMENT, called_functions
 from modelfix.analysis.tensorflow.operators import BRANCHES, CALLS, LOOPS
-from modelfix.analysis.tensorflow.protos import Function
 from modelfix.faults import BROKEN_GRAPH
 from modelfix.findings import Refusal
 from modelfix.graph import Graph, Node, Origin, Value
@@ -16,12 +16,14 @@ DEEPEST_CALL = 100
 
 
 def expanded(graph: Graph, functions: Mapping[str, Graph]) -> tuple[Graph, dict[Node, Node]]:
-    """The copy, and each node's copy. A call is now an IdentityN of what its function returns.
+    """Return a copy of a graph with its function calls inlined, and a map to each node's copy.
 
-    The subgraphs of a While are its body and its condition, and of an If, `else` and `then`.
+    A call becomes an IdentityN of what its function returns. Loops and branches get their functions
+    as subgraphs: for a While the body and the condition, for an If `else` and `then`.
     """
     top, copies = _copy(graph)
     pending = [(top, [(node, 0) for node in top.nodes])]
+    # Both lists grow while they are walked, so that nested calls are expanded too.
     for inner, nodes in pending:
         editor = Editor(inner)
         for node, depth in nodes:
@@ -62,17 +64,23 @@ def _copy(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
     for node in copies.values():
         node.inputs = moved(node.inputs)
         node.control_inputs = [copies[each] for each in node.control_inputs]
-    function = graph.native and Function(
-        graph.native.definition,
-        [copies[each] for each in graph.native.arguments],
-        {key: copies[each] for key, each in graph.native.effects.items()},
-    )
+    function = function_of(graph)
+    if function:
+        function = Function(
+            function.definition,
+            [copies[each] for each in function.arguments],
+            {key: copies[each] for key, each in function.effects.items()},
+        )
     return Graph([*copies.values()], moved(graph.outputs), function), copies
 
 
 def splice(editor: Editor, call: Node, body: Graph, given: list[Value]) -> list[Node]:
-    """Put a body in the place of its call. The names are those of TensorFlow's own inliner."""
-    if len(given) != len(body.native.arguments):
+    """Inline a function's body at a call, with `given` as its arguments. Return the new nodes.
+
+    They are named `call/node`, as TensorFlow's own inliner names them.
+    """
+    function = as_function(body)
+    if len(given) != len(function.arguments):
         message = f"{call.name} gives its function {len(given)} inputs, which it does not take"
         raise Refusal(BROKEN_GRAPH.unfixed(message, [call.name]))
     for node in body.nodes:
@@ -80,11 +88,12 @@ def splice(editor: Editor, call: Node, body: Graph, given: list[Value]) -> list[
             node.control_inputs += call.control_inputs
         node.name = f"{call.name}/{node.name}"
         inner = call.origin and node.origin and f"{call.origin.name}/{node.origin.name}"
+        # The position -1 says that the node is not at the top level of the source's graph.
         node.origin = Origin(-1, inner) if inner else None
         editor.add(node)
-    for argument, value in zip(body.native.arguments, given, strict=True):
+    for argument, value in zip(function.arguments, given, strict=True):
         become(argument, "Identity", value)
-    call.control_inputs += body.native.effects.values()
+    call.control_inputs += function.effects.values()
     become(call, "IdentityN" if body.outputs else "NoOp", *body.outputs)
     return body.nodes
 
@@ -100,41 +109,50 @@ def separate_results(graph: Graph) -> None:
 
 
 def prune(graph: Graph) -> None:
-    """Keep what runs when the outputs are asked for, in order, in the subgraphs too."""
+    """Remove the nodes that the outputs do not need and sort the rest, in the subgraphs too."""
     graphs = [graph]
     for inner in graphs:
         separate_results(inner)
-        own = [*inner.native.arguments, *inner.native.effects.values()] if inner.native else []
-        put_in_order(inner, [*own, *(value.node for value in inner.outputs)])
+        function = function_of(inner)
+        always_kept = [*function.arguments, *function.effects.values()] if function else []
+        put_in_order(inner, [*always_kept, *(value.node for value in inner.outputs)])
         graphs += (body for node in inner.nodes for body in node.subgraphs)
 
 
 def drop_control_edges(graph: Graph) -> None:
     """Leave only the edges that carry values, in the subgraphs too."""
     for inner in graph.with_subgraphs():
-        if inner.native:
-            inner.native.effects = {}
+        if function := function_of(inner):
+            function.effects = {}
         for node in inner.nodes:
             node.control_inputs = []
 
 
 def every_node(graph: Graph) -> Iterator[Node]:
+    """Yield the nodes of a graph, and then those of its subgraphs at any depth."""
     return (node for inner in graph.with_subgraphs() for node in inner.nodes)
 
 
 def with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Yield each node, followed by all the nodes in its subgraphs."""
     for node in nodes:
         yield node
         yield from (inner for body in node.subgraphs for inner in every_node(body))
 
 
 def passed_values(node: Node) -> list[Value]:
-    """What a branch or a loop hands to its subgraphs."""
-    return node.inputs[node.op in BRANCHES :]
+    """Return the inputs that a call, a branch or a loop passes to its functions as arguments."""
+    if node.op in BRANCHES:
+        return node.inputs[1:]  # The first input chooses the branch.
+    return node.inputs[:]
 
 
 def outer_values(graph: Graph) -> dict[Value, Value]:
-    """The subgraphs' arguments and the loops' outputs that are just a value from outside."""
+    """Map subgraph arguments and loop outputs to the values outside that they are equal to.
+
+    That holds for all arguments of a branch, and for the loop variables that a body leaves
+    unchanged.
+    """
     found: dict[Value, Value] = {}
     # Inner loops first, since a value may pass through one unchanged.
     for node in reversed([node for node in every_node(graph) if node.subgraphs]):
@@ -143,8 +161,8 @@ def outer_values(graph: Graph) -> dict[Value, Value]:
                 source = node.subgraphs[0].outputs[port]
                 while source.node.op == "Identity" or (source in found and source.node.subgraphs):
                     source = found.get(source) or source.node.inputs[0]
-                if source.node is not node.subgraphs[0].native.arguments[port]:
+                if source.node is not arguments_of(node.subgraphs[0])[port]:
                     continue
                 found[Value(node, port)] = value
-            found |= {Value(body.native.arguments[port]): value for body in node.subgraphs}
+            found |= {Value(arguments_of(body)[port]): value for body in node.subgraphs}
     return {inner: outer for inner, outer in found.items() if inner.node.op in {ARGUMENT, *LOOPS}}

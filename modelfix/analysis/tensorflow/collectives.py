@@ -1,4 +1,4 @@
-"""Horovod's and BytePS's operators, as what one worker computes when all get the same input."""
+"""Replace Horovod's and BytePS's operators by what rank 0 computes if all get the same input."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,7 @@ from modelfix.analysis.tensorflow.editing import (
     int32,
     rewire,
 )
+from modelfix.analysis.tensorflow.native import function_of
 from modelfix.analysis.tensorflow.nodes import attribute, stated_array, text, type_of
 from modelfix.analysis.tensorflow.operators import ASSIGNS, kinds
 from modelfix.graph import Graph, Node, Value
@@ -36,16 +37,24 @@ _KNOWN = frozenset().union(
 
 
 def is_collective(node: Node) -> bool:
+    """Return whether a node is an operator of Horovod or BytePS."""
     return node.op.startswith(("Horovod", "Byteps"))
 
 
 def is_byteps_broadcast(node: Node) -> bool:
-    """It is a sum, to which the other ranks add zeros. Only its name tells."""
+    """Return whether a node is a BytePS broadcast.
+
+    BytePS broadcasts by a sum, to which all ranks but the root add zeros. Only the name tells it
+    from an ordinary sum.
+    """
     return node.op in PUSH_PULLS and "BytePSBroadcast" in f"{node.name} {text(node, 'input_name')}"
 
 
 def zeroings(broadcast: Node) -> list[Node]:
-    """What clears the variable on a rank that is not the root, in each release's way."""
+    """Return the assigns that zero a variable before a BytePS broadcast, on a non-root rank.
+
+    Some releases subtract the variable from itself, and others assign `zeros_like` to it.
+    """
     source = broadcast.inputs[0].node
     before = [*broadcast.control_inputs, source, *source.control_inputs]
     return [
@@ -57,6 +66,7 @@ def zeroings(broadcast: Node) -> list[Node]:
 
 
 def is_root(broadcast: Node) -> bool:
+    """Return whether a BytePS broadcast was built on the root rank, which zeroes nothing."""
     return not zeroings(broadcast) and not _is_zeros(broadcast.inputs[0].node)
 
 
@@ -65,20 +75,28 @@ def _is_zeros(node: Node) -> bool:
 
 
 def needs_size(node: Node) -> bool:
+    """Return whether a collective's result depends on the number of workers."""
     if node.op in _REDUCES:
         return _reduction(node) in (SUM, PRODUCT) and not is_byteps_broadcast(node)
     return node.op in _SCATTERS | _GATHERS | _ALL_TO_ALL | _SIZES
 
 
 def is_replaceable(node: Node) -> bool:
-    """A process set's size is in no file, and neither is the number of workers on one machine."""
+    """Return whether a collective can be replaced once the number of workers is known.
+
+    One that needs the size of a process set, or the number of workers on one machine, cannot. No
+    file records those.
+    """
     if is_byteps_broadcast(node) and _is_zeros(source := node.inputs[0].node):
         return source.op == "ZerosLike"  # A constant no longer says which tensor it stands for.
     return node.op in _KNOWN and not (attribute(node, "process_set_id") and needs_size(node))
 
 
 def stated_sizes(graphs: Iterable[Graph]) -> Iterator[int]:
-    """The divisors that the libraries themselves put after a sum. A user's may be any number."""
+    """Yield the number of workers, wherever Horovod or BytePS divides a result by it.
+
+    Only divisions that the libraries built count, since a user's divisor may be any number.
+    """
     for graph in graphs:
         readers = graph.readers()
         unused = {_scope(n.name) for n in graph.nodes if _is_cast_integer(n) and not readers[n]}
@@ -91,14 +109,18 @@ def stated_sizes(graphs: Iterable[Graph]) -> Iterator[int]:
                 if reader.op not in ("RealDiv", "Div", "FloorDiv") or slot:
                     continue
                 divisor, after = reader.inputs[1].node, {each.op for each, _ in readers[reader]}
-                if _is_own_cast(node, divisor, graph.native is not None, unused):
+                if _is_own_cast(node, divisor, function_of(graph) is not None, unused):
                     yield from _count(divisor.inputs[0].node)
                 elif node.inputs[0].node.op == "Pack" and after == {"Unpack"}:
                     yield from _count(divisor)  # SyncBatchNormalization's.
 
 
 def _is_own_cast(node: Node, divisor: Node, in_function: bool, unused: set[str]) -> bool:
-    """They make `tf.cast(size(), dtype)` just before the operator, and divide by it to average."""
+    """Return whether `divisor` is the library's own cast of the number of workers.
+
+    The libraries build `tf.cast(size(), dtype)` just before the collective, and divide by it to
+    average. `unused` has the scopes in which nothing reads such a cast.
+    """
     averages_inside = "prescale_factor" in node.attributes
     if (
         averages_inside
@@ -107,7 +129,7 @@ def _is_own_cast(node: Node, divisor: Node, in_function: bool, unused: set[str])
     ):
         return False
     if in_function or not (node.origin and divisor.origin):
-        # The order is lost. Where theirs is left unused, this one is the user's.
+        # The order of building is lost here. If the library's cast is unused, this is the user's.
         return _scope(node.name) not in unused
     return 0 < node.origin.position - divisor.origin.position <= 2
 
@@ -119,6 +141,7 @@ def _is_cast_integer(node: Node) -> bool:
 
 
 def _count(constant: Node) -> Iterator[int]:
+    """Yield a node's value if it is a scalar constant and a positive whole number."""
     array = stated_array(constant) if constant.op == "Const" else None
     if array is not None and array.shape == () and array >= 1 and array == int(array):
         yield int(array)
@@ -134,7 +157,10 @@ def _reduction(node: Node) -> int:
 
 
 def replace_collectives(graph: Graph, size: int | None) -> list[Node]:
-    """Replace those that can be, and return them."""
+    """Replace the collectives that can be computed locally, and return those nodes.
+
+    `size` is the number of workers. If it is None, the collectives that need it stay.
+    """
     editor, replaced, moves = Editor(graph), [], dict[Value, Value]()
     for node in [*graph.nodes]:
         if is_collective(node) and is_replaceable(node) and (size or not needs_size(node)):
@@ -145,6 +171,7 @@ def replace_collectives(graph: Graph, size: int | None) -> list[Node]:
 
 
 def _replace(make: Formula, node: Node, size: int) -> dict[Value, Value]:
+    """Replace one collective in place. Return the tensors whose readers must be rewired."""
     if node.op in _SILENT:
         become(node, "NoOp")
     elif node.op in (*_NUMBERS, *_SIZES, _JOIN):
@@ -164,6 +191,7 @@ def _replace(make: Formula, node: Node, size: int) -> dict[Value, Value]:
 
 
 def _results(make: Formula, node: Node, size: int) -> list[Value]:
+    """Return the tensors that stand for a collective's outputs."""
     if is_byteps_broadcast(node) and _is_zeros(node.inputs[0].node):
         return node.inputs[0].node.inputs
     if node.op in _PASSES or is_byteps_broadcast(node):
@@ -176,7 +204,7 @@ def _results(make: Formula, node: Node, size: int) -> list[Value]:
     reduced = [_reduced(make, node, tensor, size) for tensor in node.inputs]
     if node.op in _REDUCES:
         return reduced
-    # The first ranks get one row more, where the rows do not go round.
+    # A reduce-scatter. Where the rows do not divide evenly, the first ranks get one row more.
     shares = (make("FloorDiv", make("AddV2", _rows(make, x), size - 1), size) for x in reduced)
     return [_first_rows(make, x, share) for x, share in zip(reduced, shares, strict=True)]
 
@@ -198,7 +226,10 @@ def _reduced(make: Formula, node: Node, tensor: Value, size: int) -> Value:
 
 
 def _exchanged(make: Formula, tensor: Value, splits: Value, size: int) -> list[Value]:
-    """Every worker sends its first share. Without `splits`, the shares are equal."""
+    """Return what rank 0 receives in an all-to-all, and the number of rows from each worker.
+
+    Every worker sends rank 0 its first share. If `splits` is empty, the shares are equal.
+    """
     equal = make("Pack", make("FloorDiv", _rows(make, tensor), size))
     share = make("GatherV2", make("ConcatV2", splits, equal, int32(0)), int32(0), int32(0))
     received = make("Fill", int32([size]), share)

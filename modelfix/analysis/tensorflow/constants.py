@@ -31,7 +31,11 @@ _SAME = IDENTITIES | {"PlaceholderWithDefault", "Snapshot"}
 
 
 class Constants:
-    """`known` gives values or stand-ins. With `gates`, a value counts inside branches and loops."""
+    """Computes the values of constant tensors on demand, and remembers them.
+
+    `known` maps a tensor to its value, or to another tensor that is equal to it. With `gates`, a
+    constant stays one when it passes through a Switch or an Enter into a branch or a loop.
+    """
 
     def __init__(self, known: Mapping[Value, Value | Array] | None = None, gates: bool = True):
         self.known = dict(known or {})
@@ -39,6 +43,7 @@ class Constants:
         self._results: dict[Node, list[Array] | None] = {}
 
     def of(self, value: Value) -> Array | None:
+        """Return a tensor's value, or None if it is no constant or cannot be computed."""
         pending = [value]
         while pending:
             current = self._stand_in(pending[-1])
@@ -57,14 +62,16 @@ class Constants:
         return self._peek(value)
 
     def results(self, node: Node) -> list[Array]:
-        """All the outputs of a node that `of` has computed."""
+        """Return all outputs of a node that `of` has visited. Empty if it is no constant."""
         return self._results[node] or []
 
     def scalar(self, value: Value) -> Any:
+        """Return a constant of one element as a Python value, and None for any other tensor."""
         array = self.of(value)
         return array.item() if array is not None and array.size == 1 else None
 
     def _stand_in(self, value: Value) -> Value | Array:
+        """Follow `known` and identities back, to an array or to the tensor that is computed."""
         while True:
             if value in self.known:
                 other = self.known[value]
@@ -83,6 +90,7 @@ class Constants:
         return not isinstance(source, Value) or source.node in self._results
 
     def _peek(self, value: Value) -> Array | None:
+        """Return a tensor's value if it has been computed already, else None."""
         source = self._stand_in(value)
         if not isinstance(source, Value):
             return source
@@ -97,6 +105,7 @@ class Constants:
 
 
 def _run(node: Node, inputs: list[Any]) -> list[Array] | None:
+    """Run one node eagerly and return its outputs, or None if it fails or is too large."""
     tf = tensorflow()
     if node.op == "Const":
         if node.is_variable:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from modelfix.analysis.tensorflow.library import tensorflow
+from modelfix.analysis.tensorflow.native import function_of
 from modelfix.analysis.tensorflow.nodes import attribute_value, infer_types, outputs, type_of
 from modelfix.faults import BROKEN_GRAPH
 from modelfix.findings import Refusal
@@ -14,7 +15,10 @@ from modelfix.graph import Graph, Node, Role, Value, Weight
 
 
 def become(node: Node, op: str, *inputs: Value, **attributes: Any) -> Value:
-    """Turn a node into another operator. It keeps its name, its readers and its control inputs."""
+    """Turn a node into another operator, and return its first output.
+
+    The node keeps its name, its readers and its control inputs.
+    """
     node.op, node.inputs, node.subgraphs = op, [*inputs], []
     node.role, node.weight = Role.OPERATION, None
     node.attributes = {key: attribute_value(value) for key, value in attributes.items()}
@@ -23,11 +27,11 @@ def become(node: Node, op: str, *inputs: Value, **attributes: Any) -> Value:
 
 
 def become_constant(node: Node, value: Any, dtype: Any = None) -> Value:
+    """Turn a node into a constant that holds `value`, and return its output."""
     array = np.asarray(value, dtype and tensorflow().as_dtype(dtype).as_numpy_dtype)
     become(node, "Const", value=array)
-    node.attributes["dtype"] = type(node.attributes["value"])(
-        type=node.attributes["value"].tensor.dtype
-    )
+    tensor = node.attributes["value"].tensor
+    node.attributes["dtype"] = tensorflow().compat.v1.AttrValue(type=tensor.dtype)
     return Value(node)
 
 
@@ -52,6 +56,7 @@ class Editor:
         self._repeats: Counter[str] = Counter()
 
     def free_name(self, wanted: str) -> str:
+        """Reserve and return an unused name: `wanted`, or else `wanted` with a number."""
         name = wanted
         while name in self._taken:
             self._repeats[wanted] += 1
@@ -60,16 +65,22 @@ class Editor:
         return name
 
     def add(self, node: Node) -> Node:
+        """Append a node to the graph and return it. It is renamed if its name is taken."""
         node.name = self.free_name(node.name)
         self.graph.nodes.append(node)
         return node
 
     def beside(self, node: Node) -> "Formula":
+        """Return a builder for new nodes that are named after `node`."""
         return Formula(self, node)
 
 
 class Formula:
-    """Builds what replaces one node. A number as an input gets the type of the first tensor."""
+    """Builds the nodes that replace one node, as in `make("Mul", x, 2)`.
+
+    An input that is no tensor becomes a constant. An array keeps its dtype, and a Python number
+    gets that of the first tensor among the inputs.
+    """
 
     def __init__(self, editor: Editor, node: Node) -> None:
         self._editor, self._node = editor, node
@@ -77,13 +88,16 @@ class Formula:
         self._frame = [value.node for value in node.inputs[:1]]
 
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> Value:
+        """Add a node, and return its first output."""
         node = self._editor.add(Node(op, f"{self._node.name}/{op}"))
         return become(node, op, *self._values(inputs), **attributes)
 
     def result(self, op: str, *inputs: Any, **attributes: Any) -> Value:
+        """Turn the node that is being replaced into `op`, and return its first output."""
         return become(self._node, op, *self._values(inputs), **attributes)
 
     def constant(self, value: Any, dtype: Any = None) -> Value:
+        """Add a constant, and return its output."""
         node = Node("Const", f"{self._node.name}/Const", control_inputs=[*self._frame])
         return become_constant(self._editor.add(node), value, dtype)
 
@@ -98,11 +112,12 @@ class Formula:
 
 
 def int32(value: Any) -> Any:
+    """Return an int32 array. As an input of a `Formula` it keeps that dtype."""
     return np.asarray(value, "int32")
 
 
 def become_inert(write: Node) -> None:
-    """Take an assignment out. What read its result reads the variable."""
+    """Make a write to a variable do nothing. Its readers then read the variable itself."""
     if any(outputs(write)):
         become(write, "Identity", write.inputs[0])
     else:
@@ -110,8 +125,9 @@ def become_inert(write: Node) -> None:
 
 
 def merge(graph: Graph, replacements: Mapping[Node, Node]) -> None:
+    """Remove nodes, and point their readers and a function's control outputs at replacements."""
     graph.replace(replacements)
-    if function := graph.native:
+    if function := function_of(graph):
         # TensorFlow refuses a function that lists one node twice.
         keys = {node: key for key, node in function.effects.items() if node not in replacements}
         for key, node in function.effects.items():
@@ -120,15 +136,16 @@ def merge(graph: Graph, replacements: Mapping[Node, Node]) -> None:
 
 
 def remove(graph: Graph, nodes: set[Node]) -> None:
-    """Remove nodes whose values nothing else reads. Nothing waits for them any more."""
+    """Remove nodes, and the control edges from them. No remaining node may read their values."""
     graph.nodes = [node for node in graph.nodes if node not in nodes]
     for node in graph.nodes:
         node.control_inputs = [each for each in node.control_inputs if each not in nodes]
-    if function := graph.native:
+    if function := function_of(graph):
         function.effects = {k: node for k, node in function.effects.items() if node not in nodes}
 
 
 def rewire(graph: Graph, moves: Mapping[Value, Value]) -> None:
+    """Make all that reads a key of `moves` read its value, the graph's outputs included."""
     if moves:
         graph.outputs = [moves.get(value, value) for value in graph.outputs]
         for node in graph.nodes:
@@ -136,11 +153,12 @@ def rewire(graph: Graph, moves: Mapping[Value, Value]) -> None:
 
 
 def sources(node: Node) -> list[Node]:
+    """Return the nodes that a node reads or has a control edge from."""
     return [*(value.node for value in node.inputs), *node.control_inputs]
 
 
 def ancestors(nodes: Iterable[Node]) -> set[Node]:
-    """The nodes, and all that runs before them."""
+    """Return the nodes and all that must run before them, by data edges or control edges."""
     seen = set(nodes)
     pending = list(seen)
     while pending:
@@ -151,10 +169,14 @@ def ancestors(nodes: Iterable[Node]) -> set[Node]:
 
 
 def put_in_order(graph: Graph, roots: Iterable[Node] | None = None) -> None:
-    """Put each node after its sources. With `roots`, keep only what they need."""
+    """Sort a graph's nodes topologically. With `roots`, keep only those and what they need.
+
+    A cycle is refused, unless it is the back edge of a loop.
+    """
     ordered: dict[Node, None] = {}
     waiting = [*(graph.nodes if roots is None else roots)]
     for root in waiting:
+        # A depth-first search with its own stack, since graphs are deeper than Python's.
         path: dict[Node, Iterator[Node]] = {} if root in ordered else {root: iter(sources(root))}
         while path:
             node = next(reversed(path))
@@ -163,6 +185,7 @@ def put_in_order(graph: Graph, roots: Iterable[Node] | None = None) -> None:
                 ordered[node] = None
                 del path[node]
             elif source.op.endswith("NextIteration") and node.op.endswith("Merge"):
+                # A loop's back edge. Its source is placed later, as another root.
                 waiting.append(source)
             elif source in path:
                 message = f"{source.name} depends on itself\nSave the model again from its source"

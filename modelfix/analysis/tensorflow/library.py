@@ -15,6 +15,7 @@ from modelfix.findings import Refusal
 
 @cache
 def tensorflow() -> Any:
+    """Import and return TensorFlow. Refuse if it is missing, or would crash with this numpy."""
     if not find_spec("tensorflow") or not find_spec("tf2onnx"):
         message = (
             "this is a TensorFlow model, and TensorFlow or tf2onnx is not installed\n"
@@ -42,12 +43,12 @@ def tensorflow() -> Any:
 
 @cache
 def module(name: str) -> Any:
-    """One of TensorFlow's inner modules, such as `core.protobuf.saver_pb2`."""
+    """Return one of TensorFlow's inner modules, such as `core.protobuf.saver_pb2`."""
     tensorflow()
     return import_module(f"tensorflow.{name}")
 
 
 @cache
 def definition(op: str) -> Any:
-    """An operator's `OpDef`, or None if stock TensorFlow has no such operator."""
+    """Return an operator's `OpDef`, or None if stock TensorFlow has no such operator."""
     return module("python.framework.op_def_registry").get(op)

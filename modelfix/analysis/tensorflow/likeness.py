@@ -1,7 +1,8 @@
-"""Whether two tensors are computed in the same way, as one replica's and the first one's are."""
+"""Decide whether a tensor of another replica is computed in the same way as the first's."""
 
 from collections.abc import Mapping
 
+from modelfix.analysis.tensorflow.native import arguments_of
 from modelfix.analysis.tensorflow.nodes import ARGUMENT, called_functions
 from modelfix.analysis.tensorflow.operators import BRANCHES, SETTABLE, VARIABLES, is_stateful
 from modelfix.graph import Graph, Node, Value
@@ -14,12 +15,20 @@ Pair = tuple[Node, Node]
 
 
 def is_own(node: Node) -> bool:
-    """Whether its value does not follow from its inputs: a feed, a batch, a random draw."""
+    """Return whether a node's value does not follow from its inputs.
+
+    Examples are a placeholder, an iterator's batch and a random draw. Each replica has its own.
+    """
     return node.op in SETTABLE or (is_stateful(node.op) and node.op not in _READS)
 
 
 class Likeness:
-    """With `shares_inputs`, own values count as alike too. The `unique` are like no other node."""
+    """Pairs the nodes of other replicas with their counterparts in the first replica.
+
+    `firsts` maps each paired node to its counterpart, and `tensors` does the same for tensors. With
+    `shares_inputs`, nodes for which `is_own` holds can be paired too, as if all replicas got the
+    same batch. The `unique` nodes are never paired.
+    """
 
     def __init__(
         self, functions: Mapping[str, Graph], unique: set[Node], shares_inputs: bool
@@ -28,11 +37,14 @@ class Likeness:
         self.tensors: dict[Value, Value] = {}
         self._functions, self._unique, self._shares_inputs = functions, unique, shares_inputs
         self._known: set[Pair] = set()
-        # For a replica and one of the first's own values, the node that it stands for there.
+        # Maps a replica's number and an `is_own` node of the first replica to that replica's node.
         self._taken: dict[tuple[int, Node], Node] = {}
 
     def pair(self, other: Value, first: Value, replica: int) -> bool:
-        """If the two are alike, what lies behind them is entered in `firsts` and `tensors`."""
+        """Return whether `other`, a tensor of `replica`, is computed in the same way as `first`.
+
+        If so, the two and all the pairs upstream of them are added to `firsts` and `tensors`.
+        """
         pending, firsts, seen = [(other, first)], dict[Node, Node](), set[Pair]()
         taken = dict(self._taken)
         for (node, port), (model, its_port) in pending:
@@ -44,12 +56,13 @@ class Likeness:
             earlier = self.firsts.get(node) or firsts.setdefault(node, model)
             if not self._is_alike(node, model):
                 return False
+            # Inputs and draws must pair one to one within a replica.
             partner = taken.setdefault((replica, model), node) if is_own(node) else node
             if is_own(node) and (earlier is not model or partner is not node):
                 return False
             pending += zip(node.inputs, model.inputs, strict=True)
             for ours, theirs in zip(self._bodies(node), self._bodies(model), strict=True):
-                seen.update(zip(ours.native.arguments, theirs.native.arguments, strict=False))
+                seen.update(zip(arguments_of(ours), arguments_of(theirs), strict=False))
                 pending += zip(ours.outputs, theirs.outputs, strict=False)
         self.firsts |= firsts
         self.tensors |= {ours: theirs for ours, theirs in pending if ours != theirs}
@@ -58,7 +71,7 @@ class Likeness:
         return True
 
     def _deals_batches(self, node: Node) -> bool:
-        """One branch can give each replica its batch, or an empty one, at a port of its own."""
+        """Return whether a node is a branch that gives each replica its batch, a port for each."""
         has_iterator = any(value.node.op == "IteratorV2" for value in node.inputs)
         return self._shares_inputs and node.op in BRANCHES and has_iterator
 
@@ -70,6 +83,7 @@ class Likeness:
         return (self._shares_inputs or not is_own(node)) and self._work(node) == self._work(model)
 
     def _work(self, node: Node) -> object:
+        """Return the attributes that decide what a node computes, in a form to compare."""
         calls = [key for key, name in called_functions(node) if name in self._functions]
         stated = node.attributes.items()
         return calls, {k: v for k, v in stated if k not in (*calls, *_LABELS) and k[:1] != "_"}

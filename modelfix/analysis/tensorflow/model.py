@@ -12,9 +12,10 @@ INIT_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 
 @dataclass(eq=False, kw_only=True)
 class TensorFlowModel(Model):
-    """`meta` is the `MetaGraphDef`. The names in it are the source's, and `named` resolves them.
+    """A TensorFlow graph with its functions, its checkpoint's weights and its metadata.
 
-    A checkpoint with no graph has no nodes.
+    `meta` is the `MetaGraphDef`. It keeps the source's node names, and `named` maps those to the
+    nodes, which may have been renamed since. A checkpoint without a graph has no nodes.
     """
 
     format = "tensorflow"
@@ -22,6 +23,7 @@ class TensorFlowModel(Model):
     can_untie = False
 
     meta: Any
+    # The GraphDef version of the TensorFlow that wrote the graph.
     producer: int
     local_variables: set[Node] = field(default_factory=set)
     restored: dict[Node, Restoration] = field(default_factory=dict)
@@ -30,8 +32,9 @@ class TensorFlowModel(Model):
     named: dict[str, Node] = field(default_factory=dict)
     # A copy of the SavedModel's objects, which is written back.
     objects: Any = None
-    # Whether a repair has removed towers that had inputs of their own, and whether it may not.
+    # Whether a repair has removed towers that had inputs of their own.
     has_merged_inputs: bool = False
+    # Whether such towers must stay.
     keeps_inputs: bool = False
     world_size: int | None = None
     # The path in the `checkpoint` file beside the weights, if it leads to no checkpoint there.
@@ -40,10 +43,11 @@ class TensorFlowModel(Model):
     additions: dict[str, str] = field(default_factory=dict)
 
     def graphs(self) -> list[Graph]:
-        """Names inside functions are their own affair, and no scope or rename concerns them."""
+        """Return the top-level graph alone. No scope or rename applies inside a function."""
         return [self.graph]
 
     def all_graphs(self) -> list[Graph]:
+        """Return the top-level graph and the body of every function."""
         return [self.graph, *self.functions.values()]
 
     def output_names(self, node: Node, name: str) -> list[str]:
@@ -56,18 +60,20 @@ class TensorFlowModel(Model):
         return self.restored[variable].key if variable in self.restored else variable.name
 
     def bind_weights(self) -> None:
+        """Give each variable the weight that is stored under the key it asks for."""
         by_key = {weight.key: weight for weight in self.weights}
         for variable in self.graph.variables:
             variable.weight = by_key.get(variable.key) if variable.key is not None else None
 
     def tensor(self, name: str) -> Value | None:
-        """What a name in a signature or a collection refers to."""
+        """Return the tensor that had this name in the source, such as `x:0`, or None."""
         node_name, _, port = name.partition(":")
         node = self.named.get(node_name)
         return Value(node, int(port) if port.isdecimal() else 0) if node else None
 
     @property
     def signatures(self) -> dict[str, Any]:
+        """The `SignatureDef`s by key, without those that only name an init or a train op."""
         stated = sorted(self.meta.signature_def.items())
         return {key: signature for key, signature in stated if key not in INIT_SIGNATURES}
 
@@ -84,6 +90,7 @@ class TensorFlowModel(Model):
         return value.node if names and (value := self.tensor(names[0])) else None
 
     def signature_nodes(self) -> set[Node]:
+        """Return the nodes whose tensors are an input or an output of any signature."""
         signatures = self.signatures.values()
         ends = [each for s in signatures for each in (*s.inputs.values(), *s.outputs.values())]
         return {value.node for each in ends if (value := self.tensor(each.name))}

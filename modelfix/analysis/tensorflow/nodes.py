@@ -18,7 +18,7 @@ _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
 
 
 def attribute(node: Node, name: str) -> Any:
-    """The attribute as protobuf holds it, or its default, or None."""
+    """Return the value inside a node's attribute, else the operator's default, else None."""
     value: Any = node.attributes.get(name, _defaults(node.op).get(name))
     kind = value.WhichOneof("value") if value is not None else None
     if kind == "list":
@@ -27,11 +27,12 @@ def attribute(node: Node, name: str) -> Any:
 
 
 def text(node: Node, name: str) -> str:
+    """Return a string attribute, decoded. It is empty if the node has no such attribute."""
     return str((attribute(node, name) or b"").decode(errors="replace"))
 
 
 def attribute_value(value: Any) -> Any:
-    """An `AttrValue` for a Python value, an array, a `tf.DType` or a `tf.TensorShape`."""
+    """Return an `AttrValue` for a Python value, an array, a `tf.DType` or a `tf.TensorShape`."""
     tf = tensorflow()
     if isinstance(value, list):
         made = tf.compat.v1.AttrValue(list={})
@@ -42,6 +43,7 @@ def attribute_value(value: Any) -> Any:
 
 
 def _field(value: Any) -> tuple[str, Any]:
+    """Return the field of `AttrValue` that holds such a value, and the value in protobuf's form."""
     tf = tensorflow()
     if isinstance(value, tf.DType):
         return "type", value.as_datatype_enum
@@ -61,7 +63,10 @@ def _defaults(op: str) -> dict[str, Any]:
 
 
 def outputs(node: Node) -> Iterator[tuple[str, int]]:
-    """Each output's label inside a function, such as `output:1`, and its type's number."""
+    """Yield each output's label, such as `output:1`, and its `DataType` number.
+
+    Nodes in a function refer to tensors by these labels. An unregistered operator yields nothing.
+    """
     for argument in definition(node.op).output_arg if definition(node.op) else ():
         if argument.type_list_attr:
             types = attribute(node, argument.type_list_attr) or []
@@ -72,13 +77,18 @@ def outputs(node: Node) -> Iterator[tuple[str, int]]:
 
 
 def type_of(value: Value) -> Any:
-    """The `tf.DType`. For an unregistered operator it is T, as it is for all collectives."""
+    """Return a tensor's `tf.DType`.
+
+    For an unregistered operator it is taken from the attribute T, which is where the collectives
+    have it. Without T, it is float32.
+    """
     types = [number for _, number in outputs(value.node)]
     number = types[value.port] if value.port < len(types) else attribute(value.node, "T")
     return tensorflow().as_dtype(number or "float32").base_dtype
 
 
 def dtype_name(dtype: Any) -> str:
+    """Return the name that modelfix uses for a TensorFlow dtype, such as `float32` or `str`."""
     name = str(tensorflow().as_dtype(dtype).base_dtype.name)
     return "str" if name == "string" else name
 
@@ -90,36 +100,41 @@ def infer_types(node: Node) -> None:
     found: dict[str, Any] = {}
     for argument in arguments:
         is_list = argument.number_attr or argument.type_list_attr
+        # A list argument takes all the inputs that the other arguments leave.
         count = len(node.inputs) - len(arguments) + 1 if is_list else 1
         own, types = types[:count], types[count:]
         found.setdefault(argument.number_attr, count)
         found.setdefault(argument.type_list_attr, own)
         found.setdefault(argument.type_attr, own[0] if own else None)
+    # An argument names only some of these attributes. The other names are empty.
     node.attributes |= {key: attribute_value(value) for key, value in found.items() if key}
 
 
 def stated_array(node: Node) -> NDArray[Any]:
+    """Return the value of a Const node."""
     return np.asarray(tensorflow().make_ndarray(attribute(node, "value")))
 
 
 def partial_shape(shape: Any) -> PartialShape | None:
+    """Return a `TensorShapeProto` as a tuple with None for unknown sizes, or None if unranked."""
     if shape is None or shape.unknown_rank:
         return None
     return tuple(each.size if each.size >= 0 else None for each in shape.dim)
 
 
 def recorded_shape(value: Value) -> PartialShape | None:
-    """What TensorFlow had inferred when the graph was saved."""
+    """Return the shape that was saved with a tensor in `_output_shapes`, or None."""
     shapes = attribute(value.node, "_output_shapes") or []
     return partial_shape(shapes[value.port]) if value.port < len(shapes) else None
 
 
 def tensor_name(value: Value) -> str:
+    """Return a tensor's name as a GraphDef writes it: `node` for port 0, else `node:port`."""
     return value.node.name + (f":{value.port}" if value.port else "")
 
 
 def called_functions(node: Node) -> Iterator[tuple[str, str]]:
-    """Each attribute that names a function, with that name."""
+    """Yield the attribute's key and the function's name, for each function that a node names."""
     for key, value in sorted(node.attributes.items()):
         kind = value.WhichOneof("value")
         if kind == "func":

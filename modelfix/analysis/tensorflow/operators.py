@@ -7,6 +7,7 @@ from modelfix.graph import Node
 
 
 def kinds(names: str) -> frozenset[str]:
+    """Return the set of operator names in a text, where whitespace separates them."""
     return frozenset(names.split())
 
 
@@ -66,20 +67,25 @@ _STATELESS_OUTSIDE = re.compile(
 
 
 def is_write(node: Node) -> bool:
-    """Whether it changes the variable that is its first input."""
+    """Return whether a node changes the variable that is its first input."""
     return bool(_WRITE.fullmatch(node.op))
 
 
 def is_random(node: Node) -> bool:
+    """Return whether a node draws random numbers. The stateless draws do not count."""
     return bool(_RANDOM.fullmatch(node.op))
 
 
 def is_stateful(op: str) -> bool:
+    """Return whether TensorFlow registers an operator as stateful. False if it is unknown."""
     return bool(definition(op) and definition(op).is_stateful)
 
 
 def reaches_outside(op: str) -> bool:
-    """Whether running it could touch files, Python or the network. Unlisted state counts so."""
+    """Return whether running an operator could touch files, Python or the network.
+
+    To be safe, every stateful operator counts unless it is listed as harmless.
+    """
     if _STATELESS_OUTSIDE.fullmatch(op):
         return True
     return is_stateful(op) and not (_RANDOM.fullmatch(op) or _HARMLESS_STATE.fullmatch(op))

@@ -1,4 +1,4 @@
-"""What a graph without a signature predicts: its network's ends, and no loss, saver or summary."""
+"""Guess the outputs of a graph that has no signature. Losses, savers and summaries are none."""
 
 import re
 from collections.abc import Iterable
@@ -34,11 +34,15 @@ Inputs = frozenset[Value]
 
 
 def is_data(node: Node) -> bool:
+    """Return whether data enters the graph at a node: an input, a pipeline or a decoder."""
     return node.role is Role.INPUT or node.op in PIPELINES | DECODERS
 
 
 def predictions(graph: Graph) -> list[Value]:
-    """In the file's order. Of several networks that have inputs of their own, the first."""
+    """Return the tensors that look like the network's predictions, in the file's order.
+
+    If the graph has several networks with separate inputs, only the one on the first input counts.
+    """
     inputs = _forward(graph)
     nodes = [node for node in graph.nodes if node in inputs and not is_data(node)]
     layers = _layers(graph, nodes, inputs)
@@ -48,6 +52,7 @@ def predictions(graph: Graph) -> list[Value]:
     heads = _heads(nodes, set(last), inputs, inner)
     fed = fed.union(*(inputs[node] for node in heads))
 
+    # An end is an unread node after the last layers. It needs no further input, such as a label.
     read = {value.node for node in graph.nodes for value in node.inputs}
     after = downstream(graph, last)
     gated = gated_nodes(graph)
@@ -59,7 +64,7 @@ def predictions(graph: Graph) -> list[Value]:
         and (not layers or (node in after and inputs[node] <= fed and not _is_measure(node)))
     }
     continued = {value.node for node in heads for value in node.inputs}
-    # Before a decision, the scores are wanted too.
+    # An end such as ArgMax is no float, and then the scores before it are wanted too.
     covered = upstream(node for node in ends if type_of(Value(node)).is_floating)
     ends |= {_prediction(node, heads, read, gated) for node in heads - continued - covered}
     ends -= {v.node for node in ends if node.op in IDENTITIES for v in node.inputs}
@@ -67,12 +72,20 @@ def predictions(graph: Graph) -> list[Value]:
     used = {value for node in chosen for value in inputs[node]}
     main = min(used, key=lambda value: value.node.origin or (0, value.node.name), default=None)
     first = next((inputs[node] for node in chosen if main in inputs[node]), frozenset())
-    ports = {node: 2 if node.op == "TopKV2" else 1 for node in chosen}
-    return [Value(n, port) for n in chosen if inputs[n] <= first for port in range(ports[n])]
+    found = []
+    for node in chosen:
+        if inputs[node] <= first:
+            found.append(Value(node))
+            if node.op == "TopKV2":  # Its second output has the indices.
+                found.append(Value(node, 1))
+    return found
 
 
 def candidates(graph: Graph) -> list[str]:
-    """All that is computed from an input, and read by nothing but the training."""
+    """Return the sorted names of the nodes that could be outputs.
+
+    They are computed from an input, and nothing reads them but gradients, savers and summaries.
+    """
     inputs = _forward(graph)
     read = {value.node for node in inputs for value in node.inputs}
     ends = (node for node in inputs.keys() - read - gated_nodes(graph) if not is_data(node))
@@ -80,18 +93,25 @@ def candidates(graph: Graph) -> list[str]:
 
 
 def gated_nodes(graph: Graph) -> set[Node]:
-    """Those inside a branch or a loop of TensorFlow 1, which cannot be asked for."""
+    """Return the nodes inside a TensorFlow 1 branch or loop, which a session cannot fetch."""
     depth: dict[Node, int] = {}
     for node in graph.nodes:
         before = [*(value.node for value in node.inputs), *node.control_inputs]
         is_loop = node.op == "Merge" and any(each.op.endswith("Enter") for each in before)
-        step = (node.op in GATES) - (node.op == "Merge" and not is_loop) - 2 * (node.op == "Exit")
+        if node.op in GATES:
+            step = 1
+        elif node.op == "Merge" and not is_loop:
+            step = -1
+        elif node.op == "Exit":
+            step = -2  # It leaves both the loop's Enter and its Switch.
+        else:
+            step = 0
         depth[node] = max([0, *(depth.get(each, 0) for each in before)]) + step
     return {node for node, level in depth.items() if level > 0}
 
 
 def _forward(graph: Graph) -> dict[Node, Inputs]:
-    """The nodes that compute on data, other than for training, each with the inputs behind it."""
+    """Map each node of the forward pass to the data inputs that it depends on."""
     inputs: dict[Node, Inputs] = {}
     machinery: set[Node] = set()
     for _ in range(3):  # The later rounds follow the back edges of loops.
@@ -107,11 +127,12 @@ def _forward(graph: Graph) -> dict[Node, Inputs]:
 
 
 def _carried(node: Node) -> list[Value]:
-    """A weight stays a weight when it is switched into a branch."""
+    """Return the inputs whose values flow into a node's result. A Switch's predicate does not."""
     return node.inputs[:1] if node.op in GATES else node.inputs
 
 
 def _is_machinery(node: Node) -> bool:
+    """Return whether a node serves only training, saving or summaries."""
     if node.op == "EmptyTensorList":  # A gradient adds these to the forward loop.
         return False
     if _MACHINERY.search(node.name) or node.op.endswith("Summary") or is_write(node):
@@ -120,12 +141,12 @@ def _is_machinery(node: Node) -> bool:
 
 
 def _is_fed_on(write: Node) -> bool:
-    """A reference assign can stand in the middle of a forward pass."""
+    """Return whether a write is an assign with an output, which a forward pass can read."""
     return write.op.startswith("Assign") and any(outputs(write))
 
 
 def _layers(graph: Graph, nodes: list[Node], inputs: dict[Node, Inputs]) -> list[Node]:
-    """Those that apply a weight. Only in a frozen graph is a constant one."""
+    """Return the nodes that apply a weight. Constants count as weights only in a frozen graph."""
     variables = [n for n in graph.nodes if n.op in VARIABLES and n.role is Role.PARAMETER]
     weights = downstream(graph, variables or [n for n in graph.nodes if n.op == "Const"])
     weights -= inputs.keys()
@@ -146,7 +167,7 @@ def _layers(graph: Graph, nodes: list[Node], inputs: dict[Node, Inputs]) -> list
 def _heads(
     nodes: Iterable[Node], last: set[Node], inputs: dict[Node, Inputs], inner: set[Node]
 ) -> set[Node]:
-    """The last layers, and what activates, scales or rearranges them before a loss takes over."""
+    """Return the last layers, and the nodes that activate, scale or rearrange their results."""
     heads = set(last)
     for node in nodes:
         data = [v.node for v in node.inputs if v.node in inputs and type_of(v).is_floating]
@@ -164,7 +185,10 @@ def _heads(
 
 
 def _prediction(end: Node, heads: set[Node], read: set[Node], gated: set[Node]) -> Node:
-    """What goes into a loss has been flattened, shifted or clipped for it."""
+    """Return the node to use as an output, for the last node of a head.
+
+    This steps back out of a branch, and over the flattening, shifting or clipping done for a loss.
+    """
     node = end
     while node in gated and (earlier := [v.node for v in node.inputs if v.node in heads]):
         node = earlier[0]
@@ -179,7 +203,7 @@ def _prediction(end: Node, heads: set[Node], read: set[Node], gated: set[Node]) 
 
 
 def _is_measure(node: Node) -> bool:
-    """A loss, a metric, or the size of something."""
+    """Return whether a node is no prediction, but a loss, a metric, a size, a write or a handle."""
     if "ZeroState" in node.name:  # An RNN cell's, which makes more than it uses.
         return True
     if node.op in _MEASURES or reaches_outside(node.op) or recorded_shape(Value(node)) == ():

@@ -1,13 +1,13 @@
-"""Nodes from `NodeDef`s and back, for a `GraphDef` and for a function."""
+"""Read a `GraphDef` or a `FunctionDef` into a `Graph`, and write it back."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from modelfix.analysis.names import same_named
 from modelfix.analysis.tensorflow.editing import put_in_order
 from modelfix.analysis.tensorflow.library import definition, tensorflow
+from modelfix.analysis.tensorflow.native import Function, as_function, function_of, stored_def
 from modelfix.analysis.tensorflow.nodes import ARGUMENT, outputs, tensor_name
 from modelfix.analysis.tensorflow.operators import PLACEHOLDERS, VARIABLES
 from modelfix.faults import BROKEN_GRAPH
@@ -19,23 +19,15 @@ _REFERENCE = re.compile(r"(\^?)([^:]*)(?::(?:([^:]+):)?([0-9]{1,9}))?")
 _SECOND_OUTPUTS = ("received_splits", "recv_bytes")
 
 
-@dataclass
-class Function:
-    """A function graph's `native`. `labels` name the outputs of unregistered operators."""
-
-    definition: Any
-    arguments: list[Node]
-    effects: dict[str, Node] = field(default_factory=dict)
-    labels: dict[Value, str] = field(default_factory=dict)
-
-
 def read_graph(graph_def: Any) -> Graph:
+    """Return the graph of a `GraphDef`, in topological order. Damaged wiring is refused."""
     graph = Graph(_nodes(graph_def.node), [])
     _Wiring(graph).connect()
     return graph
 
 
 def read_function(function_def: Any) -> Graph:
+    """Return the graph of a `FunctionDef`, with one node for each argument."""
     signature, value = function_def.signature, tensorflow().compat.v1.AttrValue
     arguments = [
         Node(ARGUMENT, each.name, attributes={"T": value(type=each.type)})
@@ -55,7 +47,10 @@ def _nodes(node_defs: Iterable[Any]) -> list[Node]:
 
 
 class _Wiring:
-    """Where a name is defined twice, a reader means the latest definition before it."""
+    """Turns the names in `NodeDef.input` into edges.
+
+    Where a name is defined twice, a reader means the latest definition before it.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -65,14 +60,15 @@ class _Wiring:
     def connect(self) -> None:
         graph = self._graph
         for node in graph.nodes:
-            for reference in node.native.input if node.native else ():
+            stored = stored_def(node)
+            for reference in stored.input if stored else ():
                 if value := self._value(reference, node.name):
                     if reference.startswith("^"):
                         node.control_inputs.append(value.node)
                     else:
                         node.inputs.append(value)
             self._named[node.name] = node
-        if function := graph.native:
+        if function := function_of(graph):
             stated = function.definition
             returned = (stated.ret.get(each.name, "") for each in stated.signature.output_arg)
             graph.outputs = [v for each in returned if (v := self._value(each, "a function"))]
@@ -89,6 +85,7 @@ class _Wiring:
         put_in_order(graph)
 
     def _value(self, reference: str, reader: str) -> Value | None:
+        """Return the tensor that a reference names. If there is none, record a fault."""
         match = _REFERENCE.fullmatch(reference)
         if not match or match[2] not in self._named:
             self._faults.append(f"{reader} reads {reference}, which is not in the graph")
@@ -99,12 +96,15 @@ class _Wiring:
         label, known = f"{argument}:{index}", [label for label, _ in outputs(node)]
         if label in known:
             return Value(node, known.index(label))
-        labels, port = self._graph.native.labels, index + (argument in _SECOND_OUTPUTS)
+        # The operator is unregistered, so its ports are unknown. Give each label a free one.
+        labels = as_function(self._graph).labels
+        port = index + 1 if argument in _SECOND_OUTPUTS else index
         while labels.setdefault(Value(node, port), label) != label:
             port += 1
         return Value(node, port)
 
     def _lost_wiring(self) -> Iterator[str]:
+        """Yield a message for each duplicate name whose readers cannot be told apart."""
         groups = same_named(self._graph.nodes)
         readers = self._graph.readers() if groups else {}
         for *earlier, last in groups:
@@ -117,33 +117,35 @@ class _Wiring:
 def write_nodes(graph: Graph, nodes: Sequence[Node], node_defs: Any) -> None:
     """Append the nodes to a repeated `NodeDef` field. What no edit touched keeps its form."""
     for node in nodes:
-        written = node_defs.add()
-        if node.native is not None:
-            written.CopyFrom(node.native)
+        written, stored = node_defs.add(), stored_def(node)
+        if stored is not None:
+            written.CopyFrom(stored)
             if written.op != node.op:
                 written.ClearField("experimental_type")
         written.name, written.op = node.name, node.op
         inputs = [reference(graph, value) for value in node.inputs]
         inputs += (f"^{source.name}" for source in dict.fromkeys(node.control_inputs))
-        if graph.native or inputs != [each.removesuffix(":0") for each in written.input]:
+        if function_of(graph) or inputs != [each.removesuffix(":0") for each in written.input]:
             written.input[:] = inputs
-        if node.native is None or node.attributes != {**written.attr}:
+        if stored is None or node.attributes != {**written.attr}:
             written.ClearField("attr")
             for key, value in node.attributes.items():
                 written.attr[key].CopyFrom(value)
 
 
 def reference(graph: Graph, value: Value) -> str:
-    if not graph.native or value.node.op == ARGUMENT:
+    """Return how `NodeDef.input` names a tensor. In a function, that is `node:output:index`."""
+    function = function_of(graph)
+    if not function or value.node.op == ARGUMENT:
         return tensor_name(value)
     known = [label for label, _ in outputs(value.node)] if definition(value.node.op) else []
-    label = known[value.port] if value.port < len(known) else graph.native.labels[value]
+    label = known[value.port] if value.port < len(known) else function.labels[value]
     return f"{value.node.name}:{label}"
 
 
 def write_function(graph: Graph, nodes: Sequence[Node], function_def: Any) -> None:
     """Fill in the body of a function whose signature is already there."""
-    signature, effects = function_def.signature, graph.native.effects
+    signature, effects = function_def.signature, as_function(graph).effects
     for name in ("node_def", "ret", "control_ret"):
         function_def.ClearField(name)
     write_nodes(graph, [node for node in nodes if node.op != ARGUMENT], function_def.node_def)

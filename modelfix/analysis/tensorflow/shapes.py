@@ -20,6 +20,7 @@ class ShapeError(Exception):
 
 
 def is_large_constant(node: Node) -> bool:
+    """Return whether a node is a numeric constant too large to pass to shape inference."""
     if node.op != "Const" or attribute(node, "dtype") == tensorflow().string:
         return False
     sizes = (each.size for each in attribute(node, "value").tensor_shape.dim)
@@ -27,12 +28,15 @@ def is_large_constant(node: Node) -> bool:
 
 
 def hollow_tensor(dtype: Any, shape: Any) -> Any:
-    """A constant's attribute `value`, without the numbers."""
+    """Return a Const's `value` attribute that has a dtype and a shape, but no numbers."""
     return tensorflow().compat.v1.AttrValue(tensor={"dtype": dtype, "tensor_shape": shape})
 
 
 def hollowed(node: Node, keep: Iterable[str] = ()) -> Node:
-    """The node without a large value, and without the notes that start with `_`."""
+    """Return a copy of a node without a large constant's numbers.
+
+    Attributes that start with `_` are left out too, except for those in `keep`.
+    """
     attributes = {k: v for k, v in node.attributes.items() if not k.startswith("_") or k in keep}
     if is_large_constant(node):
         tensor = attribute(node, "value")
@@ -41,13 +45,18 @@ def hollowed(node: Node, keep: Iterable[str] = ()) -> Node:
 
 
 def skeleton(nodes: Sequence[Node], producer: int, keep: Iterable[str] = ()) -> Any:
+    """Return a `GraphDef` of `hollowed` copies of the nodes, for shape inference."""
     graph_def = tensorflow().compat.v1.GraphDef(versions={"producer": producer})
     write_nodes(Graph([], []), [hollowed(node, keep) for node in nodes], graph_def.node)
     return graph_def
 
 
 def importable(nodes: Sequence[Node]) -> list[Node]:
-    """Those that need no unknown operator, and none that inference might run on a file."""
+    """Return the nodes that can safely be imported into TensorFlow for shape inference.
+
+    Left out are unregistered operators, stateless ones that reach outside, and all that depends on
+    either. Shape inference may run a stateless operator, which could then open a file.
+    """
     left_out: set[Node] = set()
     for _ in range(2):  # The second round follows the back edges of loops.
         for node in nodes:
@@ -62,7 +71,7 @@ def importable(nodes: Sequence[Node]) -> list[Node]:
 
 
 def imported(graph_def: Any) -> Any:
-    """A `tf.Graph`."""
+    """Import a `GraphDef` and return the `tf.Graph`. Raise `ShapeError` if it is rejected."""
     tf = tensorflow()
     graph = tf.Graph()
     try:
@@ -75,7 +84,10 @@ def imported(graph_def: Any) -> Any:
 
 
 def import_error(graph_def: Any) -> str:
-    """Below Python's layer, which takes ten times as long to wrap each operator."""
+    """Return the error with which TensorFlow rejects a `GraphDef`, or "" if it imports.
+
+    This calls the C API, because the Python layer takes ten times as long to wrap each operator.
+    """
     tf, scoped = tensorflow(), module("python.framework.c_api_util")
     load = module("python.client.pywrap_tf_session").TF_GraphImportGraphDefWithResults
     graph, options = tf.Graph(), scoped.ScopedTFImportGraphDefOptions()
@@ -88,12 +100,14 @@ def import_error(graph_def: Any) -> str:
 
 
 def inferred_shapes(graph_def: Any, values: Sequence[Value]) -> list[PartialShape | None]:
+    """Return the shape that TensorFlow infers for each of `values`. May raise `ShapeError`."""
     graph = imported(graph_def)
     tensors = (graph.get_operation_by_name(node.name).outputs[port] for node, port in values)
     return [partial_shape(tensor.shape.as_proto()) for tensor in tensors]
 
 
 def set_input_shapes(graph_def: Any, shapes: Mapping[Node, PartialShape | None]) -> None:
+    """Set the `shape` attribute of the given placeholders in a `GraphDef`."""
     named = {node.name: tensorflow().TensorShape(shape) for node, shape in shapes.items()}
     for node_def in graph_def.node:
         if node_def.name in named:

@@ -1,4 +1,4 @@
-"""The name scopes in which all replicas but the first have their nodes."""
+"""Tell from a node's name scope which replica it belongs to."""
 
 import re
 
@@ -9,6 +9,11 @@ _FIRST_UPDATE = re.compile(r"(?:^|(?<=/))update_0(_[0-9]+)?/")
 
 
 class TowerScopes:
+    """The name scopes of one graph that mark a replica, such as `replica_1/` or `tower_2/`.
+
+    `is_strategy` says whether a `tf.distribute` strategy built the graph.
+    """
+
     def __init__(self, graph: Graph, is_strategy: bool) -> None:
         names = [node.name for node in graph.nodes]
         self._words = {"replica", "tower", "clone"}
@@ -23,11 +28,11 @@ class TowerScopes:
             self._updating = {match.string[: match.start()] for match in found}
 
     def replica(self, name: str) -> int:
-        """The number of the replica that a node belongs to. It is 0 for the shared nodes too."""
+        """Return the number of the replica that a node name belongs to. Shared nodes get 0."""
         return next((int(m[2]) for m in _SCOPE.finditer(name) if self._is_others(m)), 0)
 
     def namesakes(self, name: str) -> list[str]:
-        """What the first replica may call the same node."""
+        """Return the names that this node may have in the first replica: unscoped, or with a 0."""
 
         def renamed(first: str) -> str:
             return _SCOPE.sub(lambda m: m.expand(first) if self._is_others(m) else m[0], name)

@@ -17,7 +17,11 @@ from modelfix.graph import Node, Value
 
 
 class Restoration(NamedTuple):
-    """`part` is a slice in TensorFlow's notation. What replicas add up is `shared_out`."""
+    """How a saver restores one variable from a checkpoint.
+
+    `part` is the slice of a partitioned variable, in TensorFlow's notation. `shared_out` says that
+    the saver scales the stored value, as it does to divide a sum among the replicas.
+    """
 
     key: str
     part: str = ""
@@ -25,12 +29,15 @@ class Restoration(NamedTuple):
 
 
 def passes_variable_on(node: Node) -> bool:
-    """Whether its output is its first input's own memory, or handle."""
+    """Return whether a node's output is the same memory or handle as its first input."""
     return node.op in IDENTITIES or (is_write(node) and any(outputs(node)))
 
 
 def source_of(value: Value, outer: Mapping[Value, Value] | None = None) -> Node:
-    """The node behind identities, gates, assignments and, with `outer`, subgraphs' arguments."""
+    """Return the node that a tensor comes from, behind identities, gates and assigns.
+
+    With `outer`, the result of `outer_values`, the search continues out of branches and loops.
+    """
     while True:
         if outer and value in outer:
             value = outer[value]
@@ -43,6 +50,7 @@ def source_of(value: Value, outer: Mapping[Value, Value] | None = None) -> Node:
 
 
 def behind_identities(value: Value) -> Value:
+    """Return the tensor at the start of a chain of identities."""
     while value.node.op in IDENTITIES:
         value = value.node.inputs[0]
     return value
@@ -68,7 +76,7 @@ def savers(nodes: Iterable[Node]) -> dict[Node, dict[Node, Restoration]]:
 
 
 def initial_values(nodes: Iterable[Node]) -> dict[Node, Value]:
-    """For each variable, what the initializer that TensorFlow made for it assigns."""
+    """Map each variable to the tensor that its initializer, `<name>/Assign`, assigns to it."""
     return {
         node.inputs[0].node: node.inputs[1]
         for node in nodes
@@ -77,7 +85,7 @@ def initial_values(nodes: Iterable[Node]) -> dict[Node, Value]:
 
 
 def is_set_up(write: Node) -> bool:
-    """Whether it is a variable's initializer or its restoration, which no later run repeats."""
+    """Return whether a write initializes or restores a variable. No later run repeats those."""
     is_initializer = write.name == f"{write.inputs[0].node.name}/Assign"
     return write.op in ASSIGNS and (
         is_initializer or behind_identities(write.inputs[1]).node.op in RESTORES

@@ -14,6 +14,8 @@ from modelfix.graph import Weight
 
 @dataclass(eq=False)
 class TensorWeight(Weight):
+    """A weight whose values can be read as one numpy array."""
+
     @abstractmethod
     def array(self) -> NDArray[Any]: ...
 
@@ -25,7 +27,10 @@ class TensorWeight(Weight):
         yield self.array().tobytes()
 
     def part(self, notation: str) -> "TensorWeight":
-        """The slice that a saver writes as `6 4 0,3:-`."""
+        """Return the slice that a saver's notation names, or the whole weight if that is empty.
+
+        `6 4 0,3:-` means a 6 by 4 tensor, 3 rows from row 0, and all columns.
+        """
         if not notation:
             return self
         extents = [each.split(",") for each in notation.split()[-1].split(":")]
@@ -48,6 +53,8 @@ class _Part(TensorWeight):
 
 @dataclass(eq=False)
 class ComputedWeight(TensorWeight):
+    """A weight that modelfix computed and holds in memory. It comes from no checkpoint."""
+
     values: NDArray[Any]
 
     def array(self) -> NDArray[Any]:

@@ -24,6 +24,11 @@ from modelfix.prepare.tensorflow.variables import settle_variables
 
 
 def prepare(model: TensorFlowModel, options: Options) -> Inference:
+    """Return a copy of a model's graph that is ready to export, with its inputs and outputs.
+
+    If neither a flag nor a signature names the outputs, they are guessed, and a note gives the
+    choice.
+    """
     if not model.graph.nodes:
         message = (
             f"{model.path.name} holds weights, and no graph lies beside it\n"
@@ -42,6 +47,7 @@ def prepare(model: TensorFlowModel, options: Options) -> Inference:
 
 
 def _forward_only(draft: Draft) -> None:
+    """Cut a draft at its inputs, and take out collectives, training branches and dropout."""
     cut_at_inputs(draft)
     for graph in draft.graph.with_subgraphs():
         replace_collectives(graph, draft.model.world_size)
@@ -51,6 +57,7 @@ def _forward_only(draft: Draft) -> None:
 
 
 def _likely_outputs(draft: Draft) -> tuple[str, ...]:
+    """Return the names of the tensors that look like predictions. This uses the draft up."""
     graph = draft.graph
     read = {value.node for node in graph.nodes for value in node.inputs}
     _forward_only(draft)
@@ -66,6 +73,7 @@ def _likely_outputs(draft: Draft) -> tuple[str, ...]:
 
 
 def _inference(draft: Draft) -> Inference:
+    """Run every step of the preparation on a draft whose outputs are known."""
     graph, asked = draft.graph, draft.ends.outputs
     tables = table_contents(graph.nodes)
     places = [place_of(value) for _, value in asked]
@@ -78,6 +86,7 @@ def _inference(draft: Draft) -> Inference:
     feeds = final_feeds(draft)
     findings += obstacles(draft.model, graph)
     for node in gated_nodes(graph):
+        # Without an origin, the reference is never asked for this tensor. It could not fetch it.
         node.origin = None
     random = random_nodes(graph)
     fetches = [
@@ -88,7 +97,10 @@ def _inference(draft: Draft) -> Inference:
 
 
 def _output(editor: Editor, value: Value) -> Value:
-    """Each has a node of its own, which no later step replaces. A handle means its value."""
+    """Return a new Identity of an output, which no later step replaces.
+
+    If the output is a variable's handle, the Identity is of the variable's value.
+    """
     make = editor.beside(value.node)
     if value.node.op == "VarHandleOp":
         dtype = value.node.attributes["dtype"]

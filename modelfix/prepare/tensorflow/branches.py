@@ -8,7 +8,7 @@ from modelfix.graph import Graph, Node, Value
 
 
 def dead_values(graph: Graph, constants: Constants) -> tuple[set[Node], set[Value]]:
-    """The nodes that never run, and the outputs of switches that never carry a value."""
+    """Return the nodes that never run, and the Switch outputs that never carry a value."""
     nodes: set[Node] = set()
     ports: set[Value] = set()
     for node in graph.nodes:
@@ -21,20 +21,25 @@ def dead_values(graph: Graph, constants: Constants) -> tuple[set[Node], set[Valu
         if is_dead:
             nodes.add(node)
         elif node.op in SWITCHES and (taken := constants.scalar(node.inputs[1])) is not None:
-            ports.add(Value(node, int(not taken)))
+            ports.add(Value(node, 0 if taken else 1))  # Port 0 is for false, and port 1 for true.
     return nodes, ports
 
 
 def taken_body(node: Node, constants: Constants) -> Graph | None:
+    """Return the subgraph that an If or a Case takes, or None unless its choice is constant."""
     if node.op not in BRANCHES or (choice := constants.scalar(node.inputs[0])) is None:
         return None
     if node.op.endswith("If"):
-        return node.subgraphs[bool(choice)]
+        return node.subgraphs[1 if choice else 0]  # The subgraphs are `else` and `then`.
+    # For an index that is out of range, a Case runs its last branch.
     return node.subgraphs[choice if 0 <= choice < len(node.subgraphs) else -1]
 
 
 def remove_dead_branches(graph: Graph) -> set[Node]:
-    """Returns the nodes that were found never to run."""
+    """Remove the branches that constant conditions rule out, and inline those that are taken.
+
+    Return the nodes that were dead behind a Switch.
+    """
     dead: set[Node] = set()
     while True:
         constants, spliced = Constants(outer_values(graph)), False
@@ -46,11 +51,13 @@ def remove_dead_branches(graph: Graph) -> set[Node]:
 
 
 def _settle_switches(graph: Graph, constants: Constants) -> set[Node]:
+    """Resolve the Switch, Merge and Select nodes with constant conditions. Return dead nodes."""
     dead, ports = dead_values(graph, constants)
     editor, moves = Editor(graph), {}
     for node in [node for node in graph.nodes if node not in dead]:
         live = [v for v in node.inputs if v.node not in dead and v not in ports]
         if node.op in MERGES and len(live) == 1 < len(node.inputs):
+            # A Merge's second output is the index of the input that arrived.
             moves[Value(node, 1)] = editor.beside(node).constant(
                 node.inputs.index(live[0]), "int32"
             )
@@ -73,6 +80,7 @@ def _settle_switches(graph: Graph, constants: Constants) -> set[Node]:
 
 
 def _settle_branches(graph: Graph, constants: Constants) -> bool:
+    """Inline the taken body of each If and Case. Return whether there was any."""
     editor, spliced = Editor(graph), False
     for node in [node for node in graph.nodes if node.subgraphs]:
         if body := taken_body(node, constants):

@@ -28,6 +28,7 @@ from modelfix.options import InputRequest
 
 
 def place_of(value: Value) -> Place:
+    """Return where a tensor is in the source's graph. Refuse one that has no such place."""
     if not value.node.origin:
         message = f"{value.node.name} is not in the source's graph\nName a tensor that is"
         raise Refusal(WRONG_OPTION.unfixed(message))
@@ -35,7 +36,11 @@ def place_of(value: Value) -> Place:
 
 
 def input_shape(value: Value, producer: int) -> PartialShape | None:
-    """What the file says of a tensor."""
+    """Return the shape that the file gives for a tensor, or None if its rank is unknown.
+
+    A fully known shape in the node's own attributes comes first, and then the one in
+    `_output_shapes`.
+    """
     node, stated = value.node, None
     if node.op in SETTABLE | VARIABLES:
         stated = partial_shape(attribute(node, "shape"))
@@ -47,9 +52,10 @@ def input_shape(value: Value, producer: int) -> PartialShape | None:
 
 
 def default_name(value: Value) -> str:
-    """A feature of a `tf.Example` is called by its key."""
+    """Return the name for an input at this tensor: its `tf.Example` key, or else its own name."""
     node = value.node
     keys: list[Any] = []
+    # A parser's outputs start with three for each sparse feature. The dense features follow.
     if node.op == "ParseExample":
         sparse, dense = attribute(node, "Nsparse"), attribute(node, "Ndense")
         keys = [None] * 3 * sparse + [*map(Constants().scalar, node.inputs[2 + sparse :][:dense])]
@@ -60,13 +66,14 @@ def default_name(value: Value) -> str:
 
 
 class Cutter:
-    """Gathers the feeds, in the order in which they are made."""
+    """Turns tensors into inputs or constants, and collects a `Feed` for each in `feeds`."""
 
     def __init__(self, graph: Graph, producer: int) -> None:
         self.feeds: list[Feed] = []
         self._graph, self._producer = graph, producer
 
     def open(self, requests: dict[Value, InputRequest]) -> None:
+        """Make each tensor an input of the graph. Refuse a rank or a dtype that does not fit."""
         shapes = {value: self._shape(value) for value in requests}
         for value, request in requests.items():
             dtype, shape = self._dtype(value, request), shapes[value]
@@ -82,6 +89,7 @@ class Cutter:
             self.feeds.append(Feed(request.name, node, place, request.sizes, node.dtype))
 
     def fix(self, value: Value, name: str, constant: Any) -> None:
+        """Replace a tensor by a constant. A scalar is repeated to fill the tensor's shape."""
         dtype = self._dtype(value, InputRequest(name))
         shape = input_shape(value, self._producer) or ()
         if not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
@@ -94,6 +102,11 @@ class Cutter:
         self.feeds.append(Feed(name, node, place, array.shape, dtype_name(dtype), array.tolist()))
 
     def _stand_in(self, value: Value) -> Node:
+        """Return the node to turn into the input or constant.
+
+        A placeholder or a variable serves itself. For any other tensor, a new node takes over its
+        readers.
+        """
         if value.node.op in SETTABLE | VARIABLES:
             value.node.control_inputs = []
             return value.node
@@ -115,6 +128,7 @@ class Cutter:
         return dtype.base_dtype
 
     def _shape(self, value: Value) -> PartialShape | None:
+        """Return a tensor's shape as the file gives it, else as TensorFlow infers it, else None."""
         is_input = value.node.op in SETTABLE
         shape = value.node.shape if is_input else input_shape(value, self._producer)
         if shape is None and value.node.inputs and not is_input:

@@ -15,7 +15,10 @@ from modelfix.results import Assumption
 
 
 class Draft:
-    """`copies` leads from the model's nodes to those of `graph`."""
+    """A model's graph with its calls inlined, which the steps of the preparation edit in place.
+
+    `copies` maps the model's nodes to those of `graph`. `ends` has the named inputs and outputs.
+    """
 
     def __init__(self, model: TensorFlowModel, options: Options) -> None:
         self.model, self.options = model, options
@@ -29,7 +32,7 @@ class Draft:
                 node.shape = input_shape(Value(node), model.producer)
 
     def tidy(self) -> None:
-        """Put it in order. Once it has outputs, keep only what they need."""
+        """Sort the nodes topologically. Once the graph has outputs, keep only what they need."""
         if self.graph.outputs:
             prune(self.graph)
             return
@@ -37,6 +40,7 @@ class Draft:
             put_in_order(graph)
 
     def drop_dead_branches(self) -> None:
+        """Remove the branches that are never taken. Refuse an output that lies in one."""
         choices = SWITCHES | BRANCHES | {"Select", "SelectV2"}
         if not any(node.op in choices for node in every_node(self.graph)):
             return

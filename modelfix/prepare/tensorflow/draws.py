@@ -18,7 +18,10 @@ _MOST_RATE_INPUTS = 4
 
 
 class Mask(NamedTuple):
-    """`node` compares a uniform `draw` with `threshold`: the share kept, or the share lost."""
+    """A dropout mask: `node` compares a uniform `draw` with `threshold`.
+
+    The threshold is the share of values kept if `is_share_kept`, and otherwise the share dropped.
+    """
 
     node: Node
     draw: Node
@@ -26,11 +29,14 @@ class Mask(NamedTuple):
     is_share_kept: bool
 
     def share_kept(self, constants: Constants) -> float | None:
+        """Return the share of values that the mask keeps, or None if that is no constant."""
         share: float | None = constants.scalar(self.threshold)
         return share if share is None or self.is_share_kept else 1 - share
 
 
 class Draws:
+    """Finds the random draws and dropout masks of one graph, its subgraphs included."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph, self._outer = graph, outer_values(graph)
 
@@ -59,7 +65,11 @@ class Draws:
         return found
 
     def rates(self, mask: Mask) -> list[Node]:
-        """Return the scalar inputs that a mask's threshold follows from. None, if there is more."""
+        """Return the scalar placeholders that a mask's threshold is computed from.
+
+        The list is empty if the threshold also depends on a variable or a larger tensor, or on too
+        many placeholders.
+        """
         sources = [n for n in self.behind([mask.threshold]) if n.op in SETTABLE | VARIABLES]
         if len(sources) > _MOST_RATE_INPUTS or any(n.shape or n.op in VARIABLES for n in sources):
             return []
@@ -79,7 +89,11 @@ class Draws:
         return set(writes_of(self._graph))
 
     def _unit_draw(self, value: Value) -> Node | None:
-        """`tf.random.uniform` stretches the operator's draw from 0 to 1 over its own bounds."""
+        """Return the node that draws a tensor uniformly from 0 to 1, or None if it is no such draw.
+
+        `tf.random.uniform` puts a Mul and an Add after the draw for its bounds. They must change
+        nothing.
+        """
         node, constants = source_of(value, self._outer), Constants(self._outer)
         for ops, neutral in ((("Add", "AddV2"), 0), (("Mul",), 1)):
             if node.op in ops and node.inputs[0].node.op.startswith(("Mul", "Random", "Stateless")):

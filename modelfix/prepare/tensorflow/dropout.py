@@ -11,9 +11,10 @@ from modelfix.prepare.tensorflow.draws import Draws, Mask
 
 
 def remove_dropout(graph: Graph, taken: set[Node]) -> list[str]:
-    """Make each mask its mean, which the scaling beside it cancels. Return the places' names.
+    """Replace each dropout mask by its mean, and return the names of the nodes that applied one.
 
-    A mask stays if the user has `taken` its rate for an input.
+    The rescaling beside a mask cancels that mean. A mask stays if its rate is among `taken`, the
+    nodes that the user named with `--input`.
     """
     draws, removed = Draws(graph), []
     constants = Constants(outer_values(graph))
@@ -29,7 +30,7 @@ def remove_dropout(graph: Graph, taken: set[Node]) -> list[str]:
                 r for r, slot in readers[mask.node] if r.op.startswith("Select") and not slot
             ]
             uses = [use for node in numeric for use in readers[node]]
-            # Anything else makes a sample of the mask, and the mean is no sample.
+            # A mask with any other use is a random sample, which its mean cannot replace.
             if share != 1 and (
                 any(reader.op != "Mul" for reader, _ in uses)
                 or any(constants.scalar(select.inputs[2]) != 0 for select in selects)
@@ -44,9 +45,10 @@ def remove_dropout(graph: Graph, taken: set[Node]) -> list[str]:
                 else:
                     editor.beside(node).result("Mul", scaled, share)
                 removed.append(node.name)
-            for node in numeric if share is not None else ():
-                node.origin = None
-                become_constant(node, share, type_of(Value(node)))
+            if share is not None:
+                for node in numeric:
+                    node.origin = None
+                    become_constant(node, share, type_of(Value(node)))
     return removed
 
 
@@ -58,6 +60,10 @@ def _share_of(editor: Editor, mask: Mask, reader: Node) -> Value:
 
 
 def _unscaled(value: Value, share: float, constants: Constants) -> Value | None:
+    """Return the tensor that `value` is after multiplying by `share`, if the graph has it.
+
+    That is the input of a division by `share`, or of the equivalent Mul. Otherwise return None.
+    """
     if share == 1 and value.node.op not in ("Mul", "RealDiv", "Div"):
         return value
     if value.node.op in ("Mul", "RealDiv", "Div"):

@@ -19,6 +19,8 @@ _USUAL_SIGNATURES = ("serving_default", "predict")
 
 @dataclass
 class Ends:
+    """The tensors that flags or a signature name as inputs, as constants and as outputs."""
+
     inputs: dict[Value, InputRequest] = field(default_factory=dict)
     constants: dict[Value, tuple[str, Any]] = field(default_factory=dict)
     outputs: list[tuple[str, Value]] = field(default_factory=list)
@@ -27,12 +29,18 @@ class Ends:
 
 
 def chosen_signature(model: TensorFlowModel, options: Options) -> str | None:
+    """Return the key of the signature to export, or None if none applies.
+
+    An unknown `--signature` is refused, and so is an open choice among several without `--output`.
+    """
     keys = [*model.signatures]
     if options.signature is not None and options.signature not in keys:
         known = f"It has {listed(keys)}" if keys else "It has none: name tensors with --output"
         message = f"--signature {options.signature}: the model has no such signature\n{known}"
         raise Refusal(WRONG_OPTION.unfixed(message))
-    likely = [options.signature, *_USUAL_SIGNATURES, *keys * (len(keys) == 1)]
+    likely = [options.signature, *_USUAL_SIGNATURES]
+    if len(keys) == 1:
+        likely += keys
     key = next((key for key in likely if key in keys), None)
     if keys and not key and not options.outputs:
         message = f"the model has several signatures: {listed(keys)}\nChoose one with --signature"
@@ -49,13 +57,14 @@ def named_ends(
     """
     ends, lookup = Ends(), Lookup(graph)
     key = chosen_signature(model, options)
-    keyed_inputs, keyed_outputs = (
-        {
-            name: _keyed(model, copies, name, info)
-            for name, info in sorted(getattr(model.signatures[key], side).items() if key else ())
-        }
-        for side in ("inputs", "outputs")
-    )
+    keyed_inputs: dict[str, Value] = {}
+    keyed_outputs: dict[str, Value] = {}
+    if key:
+        signature = model.signatures[key]
+        for name, info in sorted(signature.inputs.items()):
+            keyed_inputs[name] = _keyed(model, copies, name, info)
+        for name, info in sorted(signature.outputs.items()):
+            keyed_outputs[name] = _keyed(model, copies, name, info)
 
     def find(flag: str, text: str, keyed: dict[str, Value]) -> Value | None:
         value = keyed.get(text) or lookup.find(flag, text)
@@ -91,6 +100,7 @@ def named_ends(
 
 
 def _keyed(model: TensorFlowModel, copies: dict[Node, Node], key: str, info: Any) -> Value:
+    """Return the copy of the tensor that a signature's `TensorInfo` names, or refuse."""
     value = model.tensor(info.name)
     if not value or value.node not in copies:
         what = tensor_name(value) if value else info.name or "a sparse or ragged tensor"

@@ -12,6 +12,7 @@ from modelfix.analysis.tensorflow.editing import (
     put_in_order,
 )
 from modelfix.analysis.tensorflow.library import tensorflow
+from modelfix.analysis.tensorflow.native import arguments_of
 from modelfix.analysis.tensorflow.nodes import attribute, attribute_value, infer_types, type_of
 from modelfix.analysis.tensorflow.operators import GATES, IDENTITIES, MERGES
 from modelfix.graph import Graph, Node, Value, Weight
@@ -27,6 +28,7 @@ _REFERENCE_FORMS = (
 
 
 def freeze(variables: Iterable[Node], weights: Mapping[Node, Weight]) -> None:
+    """Turn each variable into a constant that holds its weight. Without one, it stays empty."""
     for variable in variables:
         weight = weights.get(variable)
         shape = weight.shape if weight else [size or 1 for size in variable.shape or ()]
@@ -34,7 +36,7 @@ def freeze(variables: Iterable[Node], weights: Mapping[Node, Weight]) -> None:
 
 
 def retype(graph: Graph) -> None:
-    """Follow the variables that have become values through all that handled them."""
+    """Update the operators and types downstream of variables that have become plain tensors."""
     for inner in graph.with_subgraphs():
         put_in_order(inner)
         editor = Editor(inner)
@@ -50,7 +52,7 @@ def _retype(editor: Editor, node: Node) -> None:
     if node.subgraphs:
         infer_types(node)
         for body in node.subgraphs:
-            for argument, value in zip(body.native.arguments, passed_values(node), strict=True):
+            for argument, value in zip(arguments_of(body), passed_values(node), strict=True):
                 argument.attributes["T"] = attribute_value(type_of(value))
     elif node.op in IDENTITIES | GATES | MERGES or node.op == "IdentityN":
         infer_types(node)

@@ -15,7 +15,10 @@ from modelfix.prepare.tensorflow.draft import Draft
 
 
 def cut_at_inputs(draft: Draft) -> None:
-    """A variable that is an input stays a variable until its assigns have been followed."""
+    """Apply `--set`, and cut the graph at the named inputs and after pipelines and decoders.
+
+    A variable that is named as an input stays for now, because its assigns must be followed first.
+    """
     ends = draft.ends
     for value, (name, constant) in ends.constants.items():
         draft.cutter.fix(value, name, constant)
@@ -27,6 +30,7 @@ def cut_at_inputs(draft: Draft) -> None:
 
 
 def _cut_after_pipelines(draft: Draft) -> None:
+    """Make an input of each tensor that the outputs need from a queue, iterator or decoder."""
     graph = draft.graph
     entrances = _entrances(graph)
     piped = downstream(graph, entrances)
@@ -48,7 +52,7 @@ def _cut_after_pipelines(draft: Draft) -> None:
 
 
 def _refuse_to_skip_inputs(draft: Draft, cuts: dict[Value, InputRequest]) -> None:
-    """An input that a signature or the user names stays one, so no cut may lie after it."""
+    """Refuse a cut downstream of an input that a signature or the user named."""
     for feed in (feed for feed in draft.cutter.feeds if feed.constant is None):
         after = downstream(draft.graph, [feed.node]) if cuts else set()
         if late := {value: cut.name for value, cut in cuts.items() if value.node in after}:
@@ -64,7 +68,11 @@ def _refuse_to_skip_inputs(draft: Draft, cuts: dict[Value, InputRequest]) -> Non
 
 
 def _entrances(graph: Graph) -> set[Node]:
-    """A strategy's iterator ends in a choice between the next batch and an empty one."""
+    """Return the nodes where data enters from a queue, an iterator or a decoder.
+
+    A strategy's iterator ends in a branch between the next batch and an empty one, which counts
+    too.
+    """
     chosen = downstream(graph, (node for node in graph.nodes if node.op == "OptionalHasValue"))
     sides = {node: with_bodies([node]) for node in chosen if node.op in BRANCHES}
     sides |= {node: (v.node for v in node.inputs) for node in chosen if node.op == "Merge"}
@@ -73,7 +81,10 @@ def _entrances(graph: Graph) -> set[Node]:
 
 
 def settle_defaults(draft: Draft) -> None:
-    """An input with a default is data only if it is more than a number, and there is no other."""
+    """Replace each PlaceholderWithDefault by its default, or make it an input.
+
+    It becomes an input only if it is known to be no scalar, and the graph has no other input.
+    """
     nodes = draft.graph.nodes
     has_data = any(node.role is Role.INPUT for node in nodes)
     for node in (node for node in nodes if node.op == "PlaceholderWithDefault"):
@@ -84,7 +95,11 @@ def settle_defaults(draft: Draft) -> None:
 
 
 def final_feeds(draft: Draft) -> list[Feed]:
-    """The constants all stay, since the original graph still asks for them."""
+    """Return the feeds of the prepared graph, with the named inputs first.
+
+    Inputs that the outputs do not need are left out. Feeds with a constant all stay, since the
+    original graph still asks for them.
+    """
     cutter = draft.cutter
     inputs = {node for node in draft.graph.nodes if node.role is Role.INPUT}
     unnamed = sorted(inputs - {feed.node for feed in cutter.feeds}, key=lambda n: n.origin or ())

@@ -20,6 +20,7 @@ _CUT = "Export the part after with --input, or the part before with --output"
 
 
 def obstacles(model: TensorFlowModel, graph: Graph) -> Iterator[Finding]:
+    """Yield a finding for each kind of node that stops the export, or that needs a warning."""
     nodes = [*every_node(graph)]
     sized = [node for node in nodes if is_collective(node) and is_replaceable(node)]
     if sized:
@@ -45,6 +46,7 @@ def obstacles(model: TensorFlowModel, graph: Graph) -> Iterator[Finding]:
             "To load the repaired graph, import the library that registers them"
         )
         yield UNSUPPORTED_OPERATOR.unfixed(message, _names(spare), "warning")
+    # `attach_tables` has given `_keys` to each lookup whose table is a constant.
     lookups = (n for n in nodes if n.op.startswith("LookupTable") and "_keys" not in n.attributes)
     if outside := [*lookups, *(node for node in nodes if reaches_outside(node.op))]:
         message = (
@@ -67,7 +69,7 @@ def obstacles(model: TensorFlowModel, graph: Graph) -> Iterator[Finding]:
 
 
 def random_nodes(graph: Graph) -> set[Node]:
-    """Those that depend on a draw."""
+    """Return the nodes whose values depend on a random draw."""
     return downstream(graph, (n for n in graph.nodes if any(map(is_random, with_bodies([n])))))
 
 

@@ -27,7 +27,10 @@ _TRIED = (0.3, 0.6)
 
 
 def rate_inputs(graph: Graph, taken: set[Node]) -> tuple[dict[Node, float], set[Node]]:
-    """Return those inputs, each with the value at which nothing is dropped, and the unscaled ones.
+    """Return the inputs that only set a dropout's rate, and the subset that is not rescaled.
+
+    The first maps each input to the value at which nothing is dropped. The `taken` inputs are
+    skipped.
 
     Where a dropout rescales, its rate does not change its mean, so any rate would do. Where it does
     not, the rate is a factor of the result, and only a default or the user can settle it.
@@ -37,7 +40,8 @@ def rate_inputs(graph: Graph, taken: set[Node]) -> tuple[dict[Node, float], set[
         inputs = draws.rates(mask)
         if not taken.isdisjoint(inputs):
             continue
-        for values in product(*([found[n]] if n in found else [1.0, 0.0] for n in inputs)):
+        trials = [[found[node]] if node in found else [1.0, 0.0] for node in inputs]
+        for values in product(*trials):
             given = dict(zip(inputs, values, strict=True))
             if mask.share_kept(_constants(outer, given)) == 1:
                 found |= given
@@ -61,7 +65,12 @@ def _constants(outer: Mapping[Value, Value], given: Mapping[Node, float]) -> Con
 
 
 class _Uses:
-    """What one scalar input does: the `scalings` beside its masks, and whether there is more."""
+    """Finds what a rate input is used for, by computing the graph's constants at two rates.
+
+    `scalings` are the nodes that rescale by it beside a mask. `cancels` says whether masks and
+    scalings together give the same mean at both rates. `has_others` says whether anything else
+    depends on it.
+    """
 
     def __init__(self, graph: Graph, rate: Node) -> None:
         draws, outer = Draws(graph), outer_values(graph)
@@ -85,10 +94,12 @@ class _Uses:
         )
 
     def _values(self, value: Value) -> list[float] | None:
+        """Return a scalar's value at each of the two rates, or None if it is no constant."""
         values = [constants.scalar(value) for constants in self._tried]
         return None if None in values else values
 
     def _varies(self, value: Value) -> bool:
+        """Return whether a tensor is a constant that differs between the two rates."""
         first, second = (constants.of(value) for constants in self._tried)
         return first is not None and second is not None and not np.array_equal(first, second)
 
@@ -96,9 +107,9 @@ class _Uses:
         """Return the factors after a node, or None if it does not scale its input at `slot`."""
         if node.op != "Mul" and (node.op not in _DIVISIONS or slot):
             return None
-        if not self._varies(node.inputs[1 - slot]) or not (
-            by := self._values(node.inputs[1 - slot])
-        ):
+        factor = node.inputs[1 - slot]
+        by = self._values(factor) if self._varies(factor) else None
+        if not by:
             return None
         self.scalings.add(node)
         return [

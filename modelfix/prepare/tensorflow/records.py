@@ -3,18 +3,23 @@
 from modelfix.analysis.tensorflow.calls import prune
 from modelfix.analysis.tensorflow.editing import Editor, become_constant
 from modelfix.analysis.tensorflow.library import tensorflow
+from modelfix.analysis.tensorflow.native import arguments_of
 from modelfix.analysis.tensorflow.nodes import attribute_value, infer_types, outputs
 from modelfix.analysis.tensorflow.operators import LOOPS
 from modelfix.graph import Graph, Node, Value
 
 
 def drop_records(graph: Graph) -> None:
-    """A number takes each record's place, so that the other outputs keep their ports."""
+    """Remove the unread outputs in which loops and branches record values for a gradient.
+
+    A zero takes the place of each, so that the other outputs keep their ports.
+    """
     while sum(map(_drop_unread, graph.with_subgraphs())):
         prune(graph)
 
 
 def _drop_unread(graph: Graph) -> int:
+    """Replace the unread records of one graph's nodes by zeros, and return their number."""
     variant = tensorflow().variant.as_datatype_enum
     read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
     records = [
@@ -30,8 +35,8 @@ def _drop_unread(graph: Graph) -> int:
             node.inputs[port] = _zero(graph)
             infer_types(node)
             for body in node.subgraphs:
-                body.native.arguments[port].attributes["T"] = attribute_value(tensorflow().float32)
-            node.subgraphs[0].outputs[port] = Value(node.subgraphs[0].native.arguments[port])
+                arguments_of(body)[port].attributes["T"] = attribute_value(tensorflow().float32)
+            node.subgraphs[0].outputs[port] = Value(arguments_of(node.subgraphs[0])[port])
         else:
             for body in node.subgraphs:
                 body.outputs[port] = _zero(body)
@@ -42,12 +47,13 @@ def _drop_unread(graph: Graph) -> int:
 
 
 def _only_grows(loop: Node, port: int) -> bool:
+    """Return whether a loop only appends to the list at `port`, and never reads it."""
     body, condition = loop.subgraphs
-    push, record = body.outputs[port].node, body.native.arguments[port]
+    push, record = body.outputs[port].node, arguments_of(body)[port]
     return (
         push.op == "TensorListPushBack"
         and body.readers()[record] == [(push, 0)]
-        and not condition.readers()[condition.native.arguments[port]]
+        and not condition.readers()[arguments_of(condition)[port]]
     )
 
 

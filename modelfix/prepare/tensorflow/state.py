@@ -1,4 +1,8 @@
-"""Variables that change during a run: an assign becomes a value, and reads follow the edges."""
+"""Express the variables that change during a run as plain tensors.
+
+Each assign becomes the value that it writes, and each read takes the last assign that the graph's
+edges order before it.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -25,6 +29,7 @@ _STEPS = {
 
 
 def writes_of(graph: Graph) -> dict[Node, list[Node]]:
+    """Map each variable that the graph changes to the nodes that write it, in subgraphs too."""
     outer, writes = outer_values(graph), defaultdict(list)
     for node in every_node(graph):
         if is_write(node) and (variable := source_of(node.inputs[0], outer)).op in VARIABLES:
@@ -50,15 +55,19 @@ def drop_range_updates(graph: Graph) -> list[str]:
 
 @dataclass
 class Plan:
-    """`doubts` has, for each read that has no one value, its variable and the reason."""
+    """The edits that replace a graph's assigns by plain tensors."""
 
+    # For each variable, the nodes that write it.
     writes: dict[Node, list[Node]]
+    # A reader, the index of its input, and the assign that it is to read there.
     moves: list[tuple[Node, int, Value]] = field(default_factory=list)
+    # For each assign that can become a tensor, the variable's value just before it.
     earlier: dict[Node, Value] = field(default_factory=dict)
+    # For each read whose value is not settled, the variable's name and the reason.
     doubts: dict[Node, tuple[str, str]] = field(default_factory=dict)
 
     def apply(self) -> None:
-        """The variables must be constants by now."""
+        """Make the edits. The variables must have become constants or inputs before this."""
         for node, slot, value in self.moves:
             node.inputs[slot] = value
         for write in (write for writes in self.writes.values() for write in writes):
@@ -71,6 +80,7 @@ class Plan:
 
 
 def plan_assigns(graph: Graph) -> Plan:
+    """Return the plan that gives each read of a changing variable its value at that moment."""
     plan, outer = Plan(writes_of(graph)), outer_values(graph)
     if not plan.writes:
         return plan
@@ -81,6 +91,7 @@ def plan_assigns(graph: Graph) -> Plan:
             plan.earlier[write] = value
             if why and write.op not in ASSIGNS:
                 plan.doubts[write] = variable.name, why
+            # A placeholder of unknown shape that is assigned to a variable has its shape.
             if (given := behind_identities(write.inputs[1]).node).op in SETTABLE:
                 given.shape = variable.shape if given.shape is None else given.shape
     for node, slot, variable in _reads(graph, plan.writes, outer):
@@ -97,7 +108,10 @@ def plan_assigns(graph: Graph) -> Plan:
 def _reads(
     graph: Graph, writes: Mapping[Node, list[Node]], outer: Mapping[Value, Value]
 ) -> Iterator[tuple[Node, int, Node]]:
-    """A reference is read where its memory is used, however early an Identity of it ran."""
+    """Yield the node, the input's index and the variable, for each read of a written variable.
+
+    An Identity only passes a reference on. The read happens later, where the memory is used.
+    """
     ends = {value.node for value in graph.outputs}
     for node in every_node(graph):
         if node.subgraphs or node.op == "IdentityN":
@@ -109,6 +123,11 @@ def _reads(
 
 
 class _Order:
+    """Knows which nodes run before and after each write.
+
+    A node in a branch or a loop counts as running when the top-level node that holds it does.
+    """
+
     def __init__(self, graph: Graph, writes: Mapping[Node, list[Node]]) -> None:
         self._top = {inner: node for node in graph.nodes for inner in with_bodies([node])}
         self._ends = {value.node for value in graph.outputs}
@@ -120,16 +139,18 @@ class _Order:
             after.remove(node)
 
     def is_direct(self, node: Node, slot: int) -> bool:
+        """Return whether an input is a variable that has not passed into a branch or a loop."""
         source = node.inputs[slot].node
         while passes_variable_on(source):
             source = source.inputs[0].node
         return source.op in VARIABLES
 
     def is_plain(self, write: Node) -> bool:
+        """Return whether a write is an assign, add or subtract outside all branches and loops."""
         return (write.op in ASSIGNS or write.op in _STEPS) and self.is_direct(write, 0)
 
     def value_at(self, read: Node, variable: Node, writes: list[Node]) -> tuple[Value, str]:
-        """The variable as `read` finds it, or why that is not settled."""
+        """Return the variable's value when `read` runs, and the reason if that is not settled."""
         time, latest = self._top[read], variable
         for write in writes:  # In the graph's order.
             moment = self._top[write]

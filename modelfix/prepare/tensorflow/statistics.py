@@ -59,12 +59,16 @@ def count_statistics(graph: Graph) -> tuple[int, int]:
         if Value(node) in outer and node.op == ARGUMENT:
             sources[node] = sources.get(outer[Value(node)].node, _Source.DATA)
         if node.op.startswith("FusedBatchNorm"):
-            batch += is_fused_on_batch(node)
-            stored += not attribute(node, "is_training")
+            if is_fused_on_batch(node):
+                batch += 1
+            if not attribute(node, "is_training"):
+                stored += 1
         elif node.op in _STATISTIC_INPUTS:
             statistic = inputs[_STATISTIC_INPUTS[node.op]]
-            batch += _Source.BATCH in statistic and _Source.DATA not in statistic
-            stored += statistic == _Source.STORED
+            if _Source.BATCH in statistic and _Source.DATA not in statistic:
+                batch += 1
+            if statistic == _Source.STORED:
+                stored += 1
     return batch, stored
 
 

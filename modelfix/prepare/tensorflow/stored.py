@@ -32,7 +32,7 @@ def start_values(model: TensorFlowModel, ema: bool) -> dict[Node, Weight]:
 
 
 def table_contents(nodes: Sequence[Node]) -> dict[str, Table]:
-    """The tables that are filled from constants."""
+    """Return the keys and values of each lookup table that is filled from constants, by name."""
     constants, found = Constants(), {}
     for node in nodes:
         if node.op in TABLE_FILLS and (table := source_of(node.inputs[0])).op in TABLES:

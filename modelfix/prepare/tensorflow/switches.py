@@ -39,7 +39,7 @@ _TESTS = BRANCHES | {"Cast", "Equal", "NotEqual"}
 
 @dataclass(frozen=True)
 class _Work:
-    """What the outputs need when the switches have certain values."""
+    """A summary of what the outputs need when the switches have certain values."""
 
     masks: int
     other_draws: int
@@ -57,7 +57,7 @@ class _Work:
             self.stored_statistics < other.stored_statistics
         ):
             return True
-        # An option that chooses between layers is none, even if one of the layers has dropout.
+        # An option that chooses between layers is no training switch, even if one has dropout.
         if self.other_draws > other.other_draws:
             return other.weights <= self.weights
         return self.masks > other.masks and other.weights == self.weights
@@ -66,7 +66,11 @@ class _Work:
 def training_switches(
     graph: Graph, taken: set[Node], stored: Mapping[Node, Weight | None]
 ) -> dict[Node, bool]:
-    """Map each training switch to the value that selects inference. The `taken` stay inputs."""
+    """Map each training switch to the value that selects inference.
+
+    The `taken` nodes, which the user named with `--input`, are skipped. `stored` has each
+    variable's weight.
+    """
     undecided = [node for node in _flags(graph) if node not in taken]
     defaults = {n: value for n in undecided if (value := _default(n, stored)) is not None}
     found: dict[Node, bool] = {}
@@ -74,6 +78,7 @@ def training_switches(
         # A switch inside an option's branch makes the option look like one too, until it is set.
         _, node, value = min(choices, key=lambda choice: choice[0])
         undecided.remove(node)
+        # Override a default only if the model, as it is loaded, really trains with it.
         if defaults.get(node, value) != value:
             as_loaded = _work(graph, defaults | found, keeps_defaults=True)
             if not as_loaded.trains(_work(graph, defaults | found | {node: value}, True)):
@@ -88,10 +93,13 @@ def _flags(graph: Graph) -> list[Node]:
     for node in (n for n in graph.nodes if n.op in SETTABLE | VARIABLES and not n.shape):
         dtype = tensorflow().as_dtype(attribute(node, "dtype"))
         passed, uses = [node], list[Node]()
-        for each in passed if dtype.is_integer else ():
-            for reader, _ in readers[each]:
-                is_read = reader.op in IDENTITIES or reader.op == "ReadVariableOp"
-                (passed if is_read else uses).append(reader)
+        if dtype.is_integer:
+            for each in passed:
+                for reader, _ in readers[each]:
+                    if reader.op in IDENTITIES or reader.op == "ReadVariableOp":
+                        passed.append(reader)
+                    else:
+                        uses.append(reader)
         if dtype.is_bool or (uses and all(n.op in _TESTS or is_write(n) for n in uses)):
             found.append(node)
     return found
@@ -109,11 +117,11 @@ def _choice(
     graph: Graph, switch: Node, found: Mapping[Node, bool]
 ) -> tuple[tuple[int, int], Node, bool] | None:
     """Return a rank, the switch, and its value for inference. None if it is no training switch."""
-    work = {value: _work(graph, {**found, switch: value}) for value in (False, True)}
-    for value, quiet in work.items():
-        if work[not value].trains(quiet):
-            left = quiet.masks + quiet.other_draws + quiet.batch_statistics
-            return (left, -quiet.nodes), switch, value
+    off, on = (_work(graph, {**found, switch: value}) for value in (False, True))
+    for value, inference, training in ((False, off, on), (True, on, off)):
+        if training.trains(inference):
+            left = inference.masks + inference.other_draws + inference.batch_statistics
+            return (left, -inference.nodes), switch, value
     return None
 
 

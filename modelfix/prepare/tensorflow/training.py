@@ -16,6 +16,11 @@ from modelfix.results import Assumption
 
 
 def leave_training(draft: Draft) -> None:
+    """Set a draft's training switches and dropout rates for inference, and remove dropout.
+
+    Quantisation ranges keep their stored values. An input that the user named with `--input` stays
+    open.
+    """
     graph = draft.graph
     asked = {request.name.removesuffix(":0") for request in draft.options.inputs}
     taken = {value.node for value, request in draft.ends.inputs.items() if request.name in asked}
@@ -43,6 +48,7 @@ def leave_training(draft: Draft) -> None:
 
 
 def _fix(draft: Draft, values: Mapping[Node, float]) -> None:
+    """Replace inputs by constants, note the `--set` flags for that, and drop the dead branches."""
     cutter = draft.cutter
     names = {node: node.name for node in values} | {feed.node: feed.name for feed in cutter.feeds}
     cutter.feeds = [feed for feed in cutter.feeds if feed.node not in values]

@@ -20,12 +20,16 @@ _CHECKS = ("Print", "CheckNumerics", "CheckNumericsV2", "DebugIdentityV2")
 
 
 def settle_variables(draft: Draft) -> list[Finding]:
+    """Turn a draft's variables into constants or inputs, and its assigns into plain tensors.
+
+    Return the findings about state that is missing, unordered, or not carried from run to run.
+    """
     graph, inputs = draft.graph, draft.ends.inputs
     stored = start_values(draft.model, draft.options.ema)
     changed, unknown = main_op_results(draft.model, stored)
     weights = {draft.copies[node]: weight for node, weight in (stored | changed).items()}
     _note_averages(draft)
-    # The steady ones first, since a branch that holds an assign may depend on one.
+    # First the variables that never change, since a branch that holds an assign may depend on one.
     changing = {*writes_of(graph), *(value.node for value in inputs)}
     freeze([node for node in _variables(graph) if node not in changing], weights)
     retype(graph)
@@ -64,6 +68,7 @@ def _drop_checks(graph: Graph) -> None:
 
 
 def _note_averages(draft: Draft) -> None:
+    """Note whether moving averages are taken or could be. Refuse `--ema` if there are none."""
     present, ema = set(draft.graph.nodes), draft.options.ema
     count = sum(draft.copies[node] in present for node in shadows(draft.model))
     if ema and not count:
@@ -96,7 +101,10 @@ def _state_findings(graph: Graph, plan: Plan) -> Iterator[Finding]:
 
 
 def _missing_state(graph: Graph, copies: Mapping[Node, Node]) -> Iterator[Finding]:
-    """A missing parameter is reported with those of all formats. This is for the other kind."""
+    """Yield a finding if the outputs need a state variable that the checkpoint lacks.
+
+    Missing parameters are reported elsewhere, in the same way for all formats.
+    """
     state = {copy for node, copy in copies.items() if node.role is Role.STATE}
     lacking = (node for node in graph.variables if node.role is Role.PARAMETER and not node.weight)
     if names := [node.name for node in lacking if node in state]:

@@ -25,6 +25,7 @@ Steps = list[tuple[Rule, Callable[[Any], Iterator[Finding]]]]
 
 
 def transforms(options: Options) -> Steps:
+    """Return the first repairs to run, each with its rule, in order."""
     steps: Steps = [
         (stale_path.RULE, stale_path.mend_path),
         (worker_collectives.RULE, partial(worker_collectives.replace_all, options=options)),
@@ -42,7 +43,7 @@ def transforms(options: Options) -> Steps:
 
 
 def late_transforms(options: Options) -> Steps:
-    """Those that need the final names of nodes and weights."""
+    """Return the repairs that run last, since they need the final names of nodes and weights."""
     return [
         (missing_slots.RULE, missing_slots.add_slots),
         (byteps_names.RULE, partial(byteps_names.mend_names, options=options)),

@@ -11,6 +11,7 @@ from functools import cache
 
 from modelfix.analysis.tensorflow.editing import ancestors, sources
 from modelfix.analysis.tensorflow.model import TensorFlowModel
+from modelfix.analysis.tensorflow.native import stored_def
 from modelfix.analysis.tensorflow.operators import REFERENCE_VARIABLES, is_write
 from modelfix.analysis.tensorflow.variables import behind_identities, is_set_up, source_of
 from modelfix.findings import Finding, Rule, counted, listed
@@ -20,7 +21,10 @@ RULE = Rule("MF114", "aliased-variable", __doc__, optional=True)
 
 
 def copy_aliases(model: TensorFlowModel, asked: Sequence[str]) -> Iterator[Finding]:
-    """`asked` are the tensors of `--output`."""
+    """Turn the reads that could show a later write into Snapshots, and yield a finding.
+
+    `asked` has the tensor names of `--output`.
+    """
     nodes, readers = model.graph.nodes, model.graph.readers()
     writes = defaultdict(list)
     for node in nodes:
@@ -46,8 +50,11 @@ def copy_aliases(model: TensorFlowModel, asked: Sequence[str]) -> Iterator[Findi
         return node in ordered or (node in earlier and is_seen and not is_shared)
 
     aliases = []
-    # An Identity that stands for a collective is no read of the model's own.
-    for node in (node for node in nodes if node.native and node.native.op == "Identity"):
+    # Only the source's Identity nodes count. One that replaced a collective is no real read.
+    for node in nodes:
+        stored = stored_def(node)
+        if not stored or stored.op != "Identity":
+            continue
         variable = behind_identities(Value(node)).node
         if node.op != "Identity" or variable.op not in REFERENCE_VARIABLES or not writes[variable]:
             continue

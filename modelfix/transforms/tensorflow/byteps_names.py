@@ -14,6 +14,7 @@ from pathlib import Path
 
 from modelfix.analysis.tensorflow.collectives import PUSH_PULLS
 from modelfix.analysis.tensorflow.model import TensorFlowModel
+from modelfix.analysis.tensorflow.native import stored_def
 from modelfix.analysis.tensorflow.nodes import attribute_value, text
 from modelfix.analysis.tensorflow.variables import source_of
 from modelfix.faults import WRONG_OPTION
@@ -45,6 +46,10 @@ def declare():
 
 
 def mend_names(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
+    """Make each BytePS operator look up its declared name, and add the declaring script.
+
+    Yield a finding if a name was wrong, or if the log of `--declared` lacks one.
+    """
     nodes = [
         node
         for graph in model.all_graphs()
@@ -53,7 +58,7 @@ def mend_names(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     ]
     if not options.keep_collectives or not nodes:
         return
-    stored = {node.native.name: node for node in nodes}
+    stored = {_stored_name(node): node for node in nodes}
     built = {node: _built_name(node, stored) for node in nodes}
     scope = as_scope(model, options.prefix)
     wanted = {node: scope + name for node, name in built.items()}
@@ -75,7 +80,7 @@ def mend_names(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     taken = {node.name for node in model.graph.nodes}
     mended = []
     for node, name in wanted.items():
-        if _lookup_name(node, node.native.name) != name.removeprefix(scope):
+        if _lookup_name(node, _stored_name(node)) != name.removeprefix(scope):
             mended.append(f"{node.name} now looks up {name}")
         if _lookup_name(node, node.name) == name:
             continue
@@ -90,16 +95,26 @@ def mend_names(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
         yield RULE.fixed(f"{counted(len(mended), 'node')} looked up an undeclared name\n{lines}")
 
 
+def _stored_name(node: Node) -> str:
+    """Return the name that a node has in the source file."""
+    stored = stored_def(node)
+    return stored.name if stored else node.name
+
+
 def _lookup_name(node: Node, node_name: str) -> str:
+    """Return the name that the kernel looks up, if the node is called `node_name`."""
     return node_name if text(node, _ATTRIBUTE) in ("", _UNSET) else text(node, _ATTRIBUTE)
 
 
 def _built_name(node: Node, stored: dict[str, Node]) -> str:
-    """The second of two operators gets `_1` from TensorFlow, after its name was declared."""
-    name = node.native.name
+    """Return the name that BytePS declared when it built an operator.
+
+    If the operator was built twice, TensorFlow added `_1` to the second's name after that.
+    """
+    name = _stored_name(node)
     first = stored.get(re.sub("_[0-9]+$", "", name))
     is_repeat = first and _tensor_of(first) is _tensor_of(node)
-    return _lookup_name(node, first.native.name if first and is_repeat else name)
+    return _lookup_name(node, _stored_name(first) if first and is_repeat else name)
 
 
 def _tensor_of(node: Node) -> Node:
@@ -108,6 +123,7 @@ def _tensor_of(node: Node) -> Node:
 
 
 def _declared_in(log: Path) -> list[str]:
+    """Return the names that a BytePS debug log declares, in the order of their keys."""
     try:
         data = log.read_bytes()
     except OSError as error:
@@ -123,5 +139,6 @@ def _declared_in(log: Path) -> list[str]:
 
 
 def _among(declared: list[str], wanted: str, built: str) -> str:
+    """Return the spelling under which a name was declared, or "" if it was not."""
     scope, _, own = built.rpartition("/")
     return next((name for name in (wanted, built, scope + own, own) if name in declared), "")

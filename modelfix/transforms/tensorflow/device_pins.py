@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 
 from modelfix.analysis.tensorflow.model import TensorFlowModel
+from modelfix.analysis.tensorflow.native import stored_def
 from modelfix.findings import Finding, Rule, counted, listed
 
 RULE = Rule("MF110", "device-pins", __doc__, severity="warning", optional=True)
@@ -17,14 +18,18 @@ _ANYWHERE = re.compile(r"(?i)(/job:localhost)?(/replica:0)?(/task:0)?(/?(device:
 
 
 def unpin(model: TensorFlowModel) -> Iterator[Finding]:
-    nodes = (node for graph in model.all_graphs() for node in graph.nodes if node.native)
-    pinned = [node for node in nodes if not _ANYWHERE.fullmatch(node.native.device)]
-    devices = sorted({node.native.device for node in pinned})
-    for node in pinned:
-        node.native = deepcopy(node.native)  # The source's message is what a change is told by.
-        node.native.ClearField("device")
+    """Remove the device pins from nodes and saved variables. Yield a finding if a node had one."""
+    pinned, devices = [], set()
+    for node in (node for graph in model.all_graphs() for node in graph.nodes):
+        stored = stored_def(node)
+        if stored and not _ANYWHERE.fullmatch(stored.device):
+            pinned.append(node)
+            devices.add(stored.device)
+            # Edit a copy, since the writer finds changes by comparing with the source's message.
+            node.native = unpinned = deepcopy(stored)
+            unpinned.ClearField("device")
     for saved in model.objects.nodes:
         if not _ANYWHERE.fullmatch(saved.variable.device):
             saved.variable.ClearField("device")
     if pinned:
-        yield RULE.fixed(f"freed {counted(len(pinned), 'node')} from {listed(devices)}")
+        yield RULE.fixed(f"freed {counted(len(pinned), 'node')} from {listed(sorted(devices))}")

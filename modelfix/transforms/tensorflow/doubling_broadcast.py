@@ -15,6 +15,7 @@ RULE = Rule("MF122", "doubling-broadcast", __doc__, severity="warning", optional
 
 
 def warn_of_doubling(model: TensorFlowModel) -> Iterator[Finding]:
+    """Yield a warning if the graph has the root rank's BytePS broadcasts."""
     nodes = (node for graph in model.all_graphs() for node in graph.nodes)
     if names := [node.name for node in nodes if is_byteps_broadcast(node) and is_root(node)]:
         message = (

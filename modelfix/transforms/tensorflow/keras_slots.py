@@ -14,6 +14,7 @@ RULE = Rule("MF117", "keras-slots", __doc__, severity="warning", optional=True)
 
 
 def untie_slots(model: TensorFlowModel) -> Iterator[Finding]:
+    """Remove the slot references from a SavedModel's optimizers. Yield a finding if it had any."""
     optimizers = [
         each for each in model.objects.nodes if each.user_object.identifier == "optimizer"
     ]

@@ -17,6 +17,7 @@ RULE = Rule("MF116", "missing-slots", __doc__, severity="warning", optional=True
 
 
 def add_slots(model: TensorFlowModel) -> Iterator[Finding]:
+    """Add the missing optimizer variables to the weights. Yield a finding if there were any."""
     variables = model.graph.variables
     if not model.weights or any(v.role is Role.PARAMETER and not v.weight for v in variables):
         return

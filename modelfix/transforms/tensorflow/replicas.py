@@ -20,6 +20,7 @@ from modelfix.analysis.tensorflow.calls import passed_values
 from modelfix.analysis.tensorflow.constants import Constants
 from modelfix.analysis.tensorflow.editing import become, become_inert, merge, put_in_order, rewire
 from modelfix.analysis.tensorflow.model import TensorFlowModel
+from modelfix.analysis.tensorflow.native import arguments_of, function_of
 from modelfix.analysis.tensorflow.nodes import attribute, called_functions
 from modelfix.analysis.tensorflow.operators import (
     ASSIGNS,
@@ -37,19 +38,23 @@ from modelfix.transforms.tensorflow.towers import Towers
 RULE = Rule("MF111", "replicas", __doc__)
 
 _TWIN = re.compile(r"(.*)/replica_([1-9][0-9]*)")
+# The values of `tf.VariableSynchronization.ON_READ` and `tf.VariableAggregation.SUM`.
 _ON_READ, _SUM = 3, 1
 
 
 class _Copy(NamedTuple):
+    """One replica's copy of a variable. `primary` is the first replica's."""
+
     primary: Node
     replica: int
 
 
-# For a graph, which of its variables or arguments is which copy.
+# Maps a graph's variables, or a function's arguments, to the copies that they are.
 Copies = Mapping[Node, _Copy]
 
 
 def merge_replicas(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
+    """Merge the replicas' variables and towers into the first's, and yield what was done."""
     variables = {node.name: node for node in model.graph.nodes if node.op in VARIABLES}
     copies: dict[Node, _Copy] = {}
     for node in variables.values():
@@ -64,7 +69,7 @@ def merge_replicas(model: TensorFlowModel, options: Options) -> Iterator[Finding
     is_strategy = any(copy.replica for own in scopes.values() for copy in own.values()) or any(
         node.op == "MultiDeviceIterator" for node in model.graph.nodes
     )
-    captured = sum(_other_reads(graph, own) for graph, own in scopes.items() if graph.native)
+    captured = sum(_other_reads(graph, own) for graph, own in scopes.items() if function_of(graph))
     for graph, own in scopes.items():
         _keep_first_replica(graph, own, summed, counts)
     merge(model.graph, twins)
@@ -92,7 +97,11 @@ def merge_replicas(model: TensorFlowModel, options: Options) -> Iterator[Finding
 def _remove_towers(
     model: TensorFlowModel, options: Options, is_strategy: bool
 ) -> tuple[int, list[str]]:
-    """The number of nodes that went, and for each graph whose towers stay, the cause."""
+    """Remove the other replicas' towers from each graph where that is possible.
+
+    Return the number of nodes removed, and for each graph that keeps its towers, the name of the
+    node that is the cause.
+    """
     flags = (*(each.name for each in options.inputs), *options.outputs, *options.constants)
     named = model.signature_nodes() | {v.node for text in flags if (v := model.tensor(text))}
     removed, obstacles = 0, []
@@ -112,7 +121,10 @@ def _has_towers(graph: Graph) -> bool:
 
 
 def _is_twin(model: TensorFlowModel, node: Node, primary: Node) -> bool:
-    """One that has a tensor of its own in the checkpoint only looks like one."""
+    """Return whether a variable is a replica's copy of `primary`.
+
+    One that has its own tensor in the checkpoint is not, whatever its name.
+    """
     alike = all(attribute(node, key) == attribute(primary, key) for key in ("dtype", "shape"))
     return alike and node.weight in (None, primary.weight)
 
@@ -120,14 +132,15 @@ def _is_twin(model: TensorFlowModel, node: Node, primary: Node) -> bool:
 def _scopes(
     model: TensorFlowModel, copies: Copies, variables: Mapping[str, Node]
 ) -> dict[Graph, Copies]:
-    """Follow the variables into the functions that are called with them, or have captured them.
+    """Return, for the graph and its functions, which variables or arguments are which copy.
 
-    A SavedModel without twins has captured the one variable once for each replica.
+    Variables are followed into the functions that are called with them or have captured them. A
+    SavedModel without `x/replica_1` copies has captured the one variable once for each replica.
     """
     scopes: dict[Graph, Copies] = {model.graph: copies}
     for name, concrete in model.objects.concrete_functions.items():
         if (function := model.functions.get(name)) and concrete.bound_inputs:
-            captured = function.native.arguments[-len(concrete.bound_inputs) :]
+            captured = arguments_of(function)[-len(concrete.bound_inputs) :]
             seen: Counter[int] = Counter()
             own = {}
             for argument, number in zip(captured, concrete.bound_inputs, strict=False):
@@ -140,21 +153,22 @@ def _scopes(
         for node in graph.nodes:
             for _, name in called_functions(node):
                 if (function := model.functions.get(name)) and not scopes.get(function):
-                    pairs = zip(function.native.arguments, passed_values(node), strict=False)
+                    pairs = zip(arguments_of(function), passed_values(node), strict=False)
                     given = ((argument, scopes[graph].get(source_of(v))) for argument, v in pairs)
                     scopes[function] = {argument: copy for argument, copy in given if copy}
-                    pending += [function] * bool(scopes[function])
+                    if scopes[function]:
+                        pending.append(function)
     return scopes
 
 
 def _other_reads(function: Graph, copies: Copies) -> int:
-    """How many nodes use a variable on behalf of another replica than the first."""
+    """Return how many nodes of a function use the copy of a replica other than the first."""
     others = {argument for argument, copy in copies.items() if copy.replica}
     return sum(any(value.node in others for value in node.inputs) for node in function.nodes)
 
 
 def _total_of(node: Node, copies: Copies, counts: Counter[Node]) -> Node | None:
-    """The variable whose copies this node adds up, each once."""
+    """Return the variable whose copies a node adds up, each exactly once, or None."""
     if node.op != "AddN":
         return None
     reads = (behind_identities(value).node for value in node.inputs)
@@ -173,7 +187,11 @@ def _summed(
     scopes: Mapping[Graph, Copies],
     counts: Counter[Node],
 ) -> set[Node]:
-    """TensorFlow 1 records no aggregation, but its saver shares a sum out among the replicas."""
+    """Return the variables whose value is the sum of their replicas' copies.
+
+    A SavedModel's objects record that. TensorFlow 1 does not, but its saver divides such a sum
+    among the replicas. With neither, the sign is an AddN of the copies that nothing divides.
+    """
     stated = {
         saved.variable.name
         for saved in model.objects.nodes
@@ -192,13 +210,16 @@ def _summed(
 def _keep_first_replica(
     graph: Graph, copies: Copies, summed: set[Node], counts: Counter[Node]
 ) -> None:
+    """Edit a graph's reads and writes so that one variable can stand for all its copies."""
     constants = Constants()
     for node in graph.nodes:
         copy = copies.get(source_of(node.inputs[0])) if is_write(node) else None
         if copy and copy.replica:
+            # Every replica's increment of a sum still counts. Its other writes are repeats.
             if not (copy.primary in summed and node.op in INCREMENTS):
                 become_inert(node)
         elif copy and copy.primary in summed and node.op in ASSIGNS:
+            # The one variable gets the whole sum, and not one replica's share of it.
             share = behind_identities(node.inputs[1]).node
             count = counts[copy.primary] or 1
             factor = {"Mul": 1 / count, "RealDiv": count}.get(share.op)
@@ -206,7 +227,7 @@ def _keep_first_replica(
                 node.inputs[1] = share.inputs[0]
         elif _total_of(node, copies, counts) in summed:
             become(node, "Identity", node.inputs[0])
-    if graph.native:
+    if function_of(graph):
         firsts = {copy.primary: Value(node) for node, copy in copies.items() if not copy.replica}
         others = ((node, firsts.get(copy.primary)) for node, copy in copies.items() if copy.replica)
         rewire(graph, {Value(node): first for node, first in others if first})

@@ -13,6 +13,7 @@ RULE = Rule("MF115", "stale-checkpoint-path", __doc__, severity="warning")
 
 
 def mend_path(model: TensorFlowModel) -> Iterator[Finding]:
+    """Yield a finding if the `checkpoint` file is stale. Saving always writes a sound one."""
     if model.stale_state is not None and model.weights_path and not model.path.is_dir():
         name = model.weights_path.name
         yield RULE.fixed(f"the checkpoint file named {model.stale_state}, and now names {name}")

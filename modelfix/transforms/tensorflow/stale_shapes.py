@@ -18,6 +18,7 @@ _RECORD = "_output_shapes"
 
 
 def drop_stale_shapes(model: TensorFlowModel) -> Iterator[Finding]:
+    """If TensorFlow rejects a recorded shape, remove all but the inputs' and yield a finding."""
     inputs = PLACEHOLDERS | PIPELINES | DECODERS
     recorded = [n for n in model.graph.nodes if _RECORD in n.attributes and n.op not in inputs]
     if not recorded:

@@ -29,6 +29,7 @@ _OPERATORS = {
 
 
 def compute_locally(model: TensorFlowModel) -> Iterator[Finding]:
+    """Replace a strategy's collectives by plain arithmetic. Yield a finding if there were any."""
     names = [node.name for graph in model.all_graphs() for node in _replace(graph)]
     if names:
         message = f"replaced {counted(len(names), 'collective operator')} by plain arithmetic"
@@ -36,6 +37,7 @@ def compute_locally(model: TensorFlowModel) -> Iterator[Finding]:
 
 
 def _replace(graph: Graph) -> list[Node]:
+    """Replace the collectives of one graph, and return those nodes."""
     editor, constants, replaced = Editor(graph), Constants(), []
     groups = defaultdict(list)
     for node in [*graph.nodes]:
@@ -47,6 +49,7 @@ def _replace(graph: Graph) -> list[Node]:
     for (_, size), members in groups.items():
         tensors = [node.inputs[0] for node in members if "Recv" not in node.op]
         for node in members if tensors else ():
+            # Members on other machines are not in the graph, so the local inputs repeat.
             everyone = [*islice(cycle(tensors), size)]
             become(node, "Identity", _combined(editor.beside(node), node, everyone))
             replaced.append(node)
@@ -56,7 +59,7 @@ def _replace(graph: Graph) -> list[Node]:
 
 
 def _group(node: Node, constants: Constants) -> tuple[object, int] | None:
-    """What its members have in common, and their number."""
+    """Return a key that the members of one collective share, and their number. None if unknown."""
     if node.op == "NcclAllReduce":
         return text(node, "shared_name"), attribute(node, "num_devices")
     numbers = [attribute(node, key) for key in ("group_size", "group_key", "instance_key")]
@@ -68,6 +71,7 @@ def _group(node: Node, constants: Constants) -> tuple[object, int] | None:
 
 
 def _combined(make: Formula, node: Node, tensors: list[Value]) -> Value:
+    """Return the tensor that a collective gives when its members contribute `tensors`."""
     if "Reduce" not in node.op:
         is_joined = "Gather" in node.op and len(tensors) > 1
         return make("ConcatV2", *tensors, int32(0)) if is_joined else tensors[0]

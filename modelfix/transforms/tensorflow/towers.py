@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from modelfix.analysis.tensorflow.editing import Editor, merge, remove, sources
 from modelfix.analysis.tensorflow.likeness import Likeness, is_own
 from modelfix.analysis.tensorflow.model import TensorFlowModel
+from modelfix.analysis.tensorflow.native import function_of
 from modelfix.analysis.tensorflow.nodes import ARGUMENT
 from modelfix.analysis.tensorflow.operators import ASSIGNS, INCREMENTS, VARIABLES, is_write
 from modelfix.analysis.tensorflow.tower_scopes import TowerScopes
@@ -13,9 +14,10 @@ from modelfix.graph import Graph, Node, Value, downstream
 
 
 class Towers:
-    """All towers of one graph but the first. The `named` nodes must stay what they are.
+    """The towers of one graph other than the first. A tower is one replica's copy of the network.
 
-    Towers that a person wrote may be the two sides of a siamese network, so only those of a
+    Call `obstacle` first, and `remove` only if it returns None. The `named` nodes must stay as they
+    are. Towers that a person wrote may be the two sides of a siamese network, so only those of a
     strategy give up their own inputs.
     """
 
@@ -32,11 +34,14 @@ class Towers:
 
     @property
     def have_own_inputs(self) -> bool:
-        """Whether `obstacle` met feeds, batches or random draws that are a tower's own."""
+        """Whether `obstacle` paired a tower's own inputs or random draws with the first tower's."""
         return any(is_own(value.node) for value in self._likeness.tensors)
 
     def obstacle(self) -> Node | None:
-        """A node that is needed and has no like in the first tower. Without one, they can go."""
+        """Return a needed node that has no counterpart in the first tower, or None.
+
+        This also finds the counterparts that `remove` uses.
+        """
         if not self._nodes:
             return None
         graph, towers = self._graph, self._nodes
@@ -59,7 +64,10 @@ class Towers:
         return None
 
     def _needed(self) -> Iterator[tuple[Value, list[Value]]]:
-        """What the towers give to the rest of the graph, each with what is gathered beside it."""
+        """Yield each tower tensor that must be replaced, with the other inputs of its reader.
+
+        Its counterpart in the first tower is often among those.
+        """
         graph, towers = self._graph, self._nodes
         gathered = (node.inputs for node in graph.nodes if node not in towers)
         for values in (*gathered, graph.outputs):
@@ -70,12 +78,13 @@ class Towers:
                 yield Value(node), []
 
     def remove(self) -> int:
-        """Returns the number of nodes that went."""
+        """Remove the towers, and return by how many nodes the graph shrank."""
         graph, towers = self._graph, self._nodes
         if not towers:
             return 0
         before, was_read = len(graph.nodes), _read(graph)
         editor, firsts = Editor(graph), self._likeness.firsts
+        # The first tower now makes the increments of all towers.
         increments = [firsts[n] for n in graph.nodes if n in towers and n.op in INCREMENTS]
         for write in dict.fromkeys(increments):
             shares = [write.inputs[1]] * (1 + increments.count(write))
@@ -104,13 +113,18 @@ def _writes_to(variable: Node, writes: Iterable[Node]) -> Iterator[Node]:
 
 
 def _read(graph: Graph) -> set[Node]:
+    """Return the nodes that another node, an output or a control output depends on directly."""
     read = {source for node in graph.nodes for source in sources(node)}
-    effects = graph.native.effects.values() if graph.native else ()
+    function = function_of(graph)
+    effects = function.effects.values() if function else ()
     return read.union(effects, (value.node for value in graph.outputs))
 
 
 def _one_iterator(graph: Graph) -> None:
-    """Batches are dealt out in turn, so an iterator would wait for ever on one that is not read."""
+    """Replace a MultiDeviceIterator and its iterators by one iterator on the dataset itself.
+
+    It deals batches out in turn, so it would wait for ever on a replica that no longer reads.
+    """
     for start in [node for node in graph.nodes if node.op == "MultiDeviceIteratorInit"]:
         dataset, dealer = start.inputs[:2]
         dealt = downstream(graph, [dealer.node])

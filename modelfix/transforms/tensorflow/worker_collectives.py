@@ -25,6 +25,10 @@ RULE = Rule("MF120", "worker-collectives", __doc__)
 
 
 def replace_all(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
+    """Replace the Horovod and BytePS operators. Yield findings for those and for any left.
+
+    This also sets `model.world_size`, which the export needs even with `--keep-collectives`.
+    """
     graphs = [graph for graph in model.all_graphs() if any(map(is_collective, graph.nodes))]
     stated = sorted({*stated_sizes(graphs)})
     if options.world_size and stated and options.world_size not in stated:
