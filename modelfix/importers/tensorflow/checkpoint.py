@@ -24,6 +24,8 @@ _SHARD = re.compile(r"-([0-9]{5})-of-([0-9]{5})$")
 
 
 class Checkpoint:
+    """An opened checkpoint. `is_modern` tells the V2 format, which has an index, from V1."""
+
     def __init__(self, prefix: Path) -> None:
         tf = tensorflow()
         self.prefix, self.files = prefix, checkpoint_files(prefix)
@@ -55,22 +57,25 @@ class Checkpoint:
         ]
 
     def _check_files(self, ends: dict[Path, str]) -> None:
+        """Refuse a checkpoint with a missing or false file. `ends` has each file's suffix."""
         for file in self.files:
-            # A shard holds raw numbers or none, so it can look like anything but this.
+            # A shard's raw numbers can look like any kind of file, except for a Git LFS pointer.
             if (accident := impostor(file)) and ("LFS" in accident or ".data" not in ends[file]):
                 raise Refusal(BROKEN_WEIGHTS.unfixed(accident))
-        stem = ".data" * self.is_modern
         counts = {int(match[2]) for end in ends.values() if (match := _SHARD.search(end))}
-        count = max(counts, default=int(self.is_modern))
-        wanted = [".index"] * self.is_modern + [
-            f"{stem}-{n:05}-of-{count:05}" for n in range(count)
-        ]
+        if self.is_modern:
+            count = max(counts, default=1)
+            wanted = [".index", *(f".data-{n:05}-of-{count:05}" for n in range(count))]
+        else:
+            count = max(counts, default=0)
+            wanted = [f"-{n:05}-of-{count:05}" for n in range(count)]
         missing = [self.prefix.name + end for end in wanted if end not in ends.values()]
         # Shards of an earlier save can lie beside them; then only the index knows which count.
         if missing and len(counts) < 2:
             raise self._refusal(f"lacks its file {listed(missing)}")
 
     def tensor(self, key: str) -> Any:
+        """Read and return the eager tensor that is stored under a key."""
         tf = tensorflow()
         try:
             with tf.init_scope(), module("python.eager.context").eager_mode():
@@ -84,14 +89,18 @@ class Checkpoint:
             raise self._refusal(f"is damaged at {key}: {_cause(error)}") from None
 
     def object_graph(self) -> Any:
-        """How a TensorFlow 2 checkpoint's keys hang together, or None."""
+        """Return the `TrackableObjectGraph` of a TensorFlow 2 checkpoint, or None."""
         if OBJECT_GRAPH_KEY not in self._types:
             return None
         objects = module("core.protobuf.trackable_object_graph_pb2").TrackableObjectGraph
         return objects.FromString(self.tensor(OBJECT_GRAPH_KEY).numpy())
 
     def written(self, weights: Sequence[Weight]) -> dict[str, Iterable[bytes]]:
-        """The files for these weights under their present keys, by the ends of their names."""
+        """Return the files of a checkpoint with these weights, as a map from suffix to content.
+
+        Each weight is stored under its present key. If no key changed, the source's files are
+        copied.
+        """
         if [w.key for w in weights] == [w.stored_key for w in self.weights]:
             for weight in self.weights:  # A copy must not pass damage on.
                 self.tensor(weight.stored_key)
@@ -130,6 +139,8 @@ class Checkpoint:
 
 @dataclass(eq=False)
 class StoredWeight(TensorWeight):
+    """A weight that is read from its checkpoint each time its values are needed."""
+
     checkpoint: Checkpoint
 
     def array(self) -> NDArray[Any]:
@@ -138,6 +149,10 @@ class StoredWeight(TensorWeight):
 
 
 def content(path: Path, keep_alive: object = None) -> Iterator[bytes]:
+    """Yield a file's bytes in chunks.
+
+    `keep_alive` is only held on to, so that a temporary folder lasts until the file has been read.
+    """
     with path.open("rb") as file:
         yield from iter(lambda: file.read(1 << 22), b"")
 

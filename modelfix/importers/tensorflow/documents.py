@@ -1,4 +1,4 @@
-"""The three messages that hold a graph, as binary or as text."""
+"""Read and write the file that holds a graph, as binary or as text protobuf."""
 
 import json
 import re
@@ -24,13 +24,17 @@ class Document:
     is_text: bool
 
     def meta_graphs(self, message: Any) -> list[Any]:
-        """Those of `message`, the one to serve first. A `GraphDef` has none."""
+        """Return the `MetaGraphDef`s in `message`, the one for serving first.
+
+        A `GraphDef` has none.
+        """
         kind = message.DESCRIPTOR.name
-        if kind != "SavedModel":
-            return [message] * (kind == "MetaGraphDef")
-        return sorted(message.meta_graphs, key=lambda meta: _distance_from_serving(meta))
+        if kind == "SavedModel":
+            return sorted(message.meta_graphs, key=_distance_from_serving)
+        return [message] if kind == "MetaGraphDef" else []
 
     def serialised(self, message: Any) -> bytes:
+        """Return `message` as bytes, in text or binary form as the source file was."""
         from google.protobuf import text_format
 
         if self.is_text:
@@ -43,6 +47,7 @@ def _distance_from_serving(meta: Any) -> tuple[bool, int]:
 
 
 def read_document(path: Path) -> Document:
+    """Parse a file as whichever of the three messages it holds, or refuse and say why."""
     if accident := impostor(path):
         raise Refusal(NOT_A_MODEL.unfixed(accident))
     if path.stat().st_size > LARGEST_BYTES:
@@ -56,11 +61,15 @@ def read_document(path: Path) -> Document:
         module("core.protobuf.meta_graph_pb2").MetaGraphDef,
         module("core.protobuf.saved_model_pb2").SavedModel,
     ]
-    likeliest = 2 if path.name in SAVED_MODEL_FILES else int(path.suffix.lower() == ".meta")
-    kinds.insert(0, kinds.pop(likeliest))
+    # Try first the kind that the file's name suggests.
+    if path.name in SAVED_MODEL_FILES:
+        kinds.insert(0, kinds.pop(2))
+    elif path.suffix.lower() == ".meta":
+        kinds.insert(0, kinds.pop(1))
     from google.protobuf import message, text_format
 
     # The name does not tell: write_graph writes text by default, whatever the file is called.
+    # The first parser error in each form. Only one from the text parser is worth showing.
     causes: dict[bool, str | bool] = {}
     for is_text in (False, True):
         for kind in kinds:

@@ -28,16 +28,17 @@ def is_saved_model(folder: Path) -> bool:
 
 
 def is_graph(path: Path) -> bool:
+    """Return whether a path has the extension of a graph file. Its content is not read."""
     return path.suffix.lower() in GRAPH_SUFFIXES
 
 
 def prefix_of(path: Path) -> Path:
-    """A checkpoint's prefix, from any of its files."""
+    """Return a checkpoint's prefix, given any of its files or its `.meta`."""
     return path.parent / _CHECKPOINT_END.sub("", path.name)
 
 
 def checkpoint_files(prefix: Path) -> list[Path]:
-    """The index and the data shards, or the tables of the old format."""
+    """Return a checkpoint's files: the index and data shards of V2, or the tables of V1."""
     own = [path for path in _files(prefix.parent) if prefix_of(path) == prefix]
     modern = [
         path for path in own if re.search(r"(?i)\.(index$|data-)", path.name[len(prefix.name) :])
@@ -46,18 +47,20 @@ def checkpoint_files(prefix: Path) -> list[Path]:
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
-    """The prefixes, from the earliest step to the latest."""
+    """Return the prefixes of a folder's checkpoints, sorted by name and then by step."""
     files = (path for path in _files(folder) if _is_checkpoint_file(path))
     return sorted({prefix_of(path) for path in files}, key=_series_and_step)
 
 
 def is_weights(path: Path) -> bool:
+    """Return whether a path is a checkpoint's file or its prefix."""
     if path.is_file():
         return _is_checkpoint_file(path)
     return not path.exists() and bool(checkpoint_files(path))
 
 
 def claims(path: Path) -> bool:
+    """Return whether a path is for this importer. Keras and TFLite files are, to be refused."""
     if path.is_dir():
         return is_saved_model(path)
     if is_graph(path) or path.suffix.lower() in FOREIGN_ADVICE or path.name == STATE_FILE:
@@ -66,7 +69,10 @@ def claims(path: Path) -> bool:
 
 
 def source_for(path: Path) -> Path:
-    """A SavedModel's folder, a graph's file, or the first file of a checkpoint without a graph."""
+    """Return the path to load for the one that the user gave, or refuse.
+
+    That is a SavedModel's folder, a graph's file, or one file of a checkpoint that has no graph.
+    """
     if path.name in SAVED_MODEL_FILES and path.is_file():
         return path.parent
     if path.parent.name == "variables" and is_saved_model(path.parent.parent):
@@ -84,9 +90,10 @@ def source_for(path: Path) -> Path:
         return graph or max(files, key=lambda file: file.suffix.lower() == ".index")
     beside = listed([each.name for each in _files(path.parent) if is_graph(each)])
     what = "names no checkpoint that is there" if path.exists() else "does not exist"
-    raise Refusal(
-        NOT_A_MODEL.unfixed(f"{path} {what}" + f"\nIn that folder: {beside}" * bool(beside))
-    )
+    message = f"{path} {what}"
+    if beside:
+        message += f"\nIn that folder: {beside}"
+    raise Refusal(NOT_A_MODEL.unfixed(message))
 
 
 def sources_in(folder: Path, names: list[str]) -> list[Path]:
@@ -110,6 +117,7 @@ def sources_in(folder: Path, names: list[str]) -> list[Path]:
 
 
 def model_name(source: Path) -> str:
+    """Return a model's name: its folder's, its graph file's stem, or its checkpoint's prefix."""
     if source.is_dir():
         return source.resolve().name
     return source.stem if is_graph(source) else prefix_of(source).name
@@ -139,7 +147,7 @@ def checkpoints_for(graph: Path) -> list[Path]:
 
 
 def stated_path(folder: Path) -> str | None:
-    """What the `checkpoint` file gives as the latest."""
+    """Return the path that a folder's `checkpoint` file gives as the latest, or None."""
     state = folder / STATE_FILE
     content = state.read_bytes().decode(errors="replace") if state.is_file() else ""
     match = re.search(r'(?<![a-z_])model_checkpoint_path: *"(.*)"', content)
@@ -151,7 +159,11 @@ def stated_path(folder: Path) -> str | None:
 
 
 def stated_checkpoint(folder: Path) -> Path | None:
-    """Return the stated checkpoint: below this folder, or in it, wherever its author had it."""
+    """Return the prefix of the checkpoint that a folder's `checkpoint` file names, or None.
+
+    The stated path is often one on its author's machine, so its last part is tried in this folder
+    too.
+    """
     steps = re.split(r"[/\\]", stated_path(folder) or "")
     is_below = all(steps) and ".." not in steps and ":" not in steps[0]
     places = [folder.joinpath(*steps)] if is_below else []
@@ -160,11 +172,13 @@ def stated_checkpoint(folder: Path) -> Path | None:
 
 
 def _own_graph(prefix: Path) -> Path | None:
+    """Return the `.meta` file that was saved with a checkpoint, or None."""
     metas = (path for path in _files(prefix.parent) if path.suffix.lower() == ".meta")
     return next((meta for meta in metas if meta.stem == prefix.name), None)
 
 
 def _graph_of_series(prefix: Path) -> Path | None:
+    """Return a graph from the same training run as a checkpoint, a `.meta` if there is one."""
     series = _series_and_step(prefix)[0]
     graphs = [
         path
@@ -176,6 +190,7 @@ def _graph_of_series(prefix: Path) -> Path | None:
 
 
 def _series_and_step(prefix: Path) -> tuple[str, int]:
+    """Split a name such as `model.ckpt-100` into `model.ckpt` and 100. No step gives -1."""
     step = _STEP.search(prefix.name)
     return _STEP.sub("", prefix.name), int(step[1]) if step else -1
 
@@ -191,7 +206,7 @@ def _is_checkpoint_file(path: Path) -> bool:
 
 
 def _is_table(path: Path) -> bool:
-    """A checkpoint of the old format has no extension of its own."""
+    """Return whether a file ends like a V1 checkpoint, which has no extension of its own."""
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - len(_TABLE_MAGIC), 0))
         return file.read() == _TABLE_MAGIC

@@ -31,6 +31,8 @@ _FINGERPRINT = "fingerprint.pb"
 
 @dataclass(eq=False, kw_only=True)
 class LoadedModel(TensorFlowModel):
+    """A model with the files that it was read from, so that it can be written back."""
+
     document: Document | None
     checkpoint: Checkpoint | None
 
@@ -63,19 +65,19 @@ class LoadedModel(TensorFlowModel):
         if self.document:
             message = self._message(self.document)
             is_unchanged = message == self.document.message
-            extras += [_FINGERPRINT] * is_unchanged
-            files = {
-                folder + self.document.path.name: content(self.document.path)
-                if is_unchanged
-                else [self.document.serialised(message)],
-                **files,
-            }
+            if is_unchanged:
+                extras.append(_FINGERPRINT)  # It is a hash, and fits only the original.
+                graph_file: Iterable[bytes] = content(self.document.path)
+            else:
+                graph_file = [self.document.serialised(message)]
+            files = {folder + self.document.path.name: graph_file, **files}
         for path in sorted(p for pattern in extras if folder for p in self.path.glob(pattern)):
             if path.is_file():
                 files[folder + path.relative_to(self.path).as_posix()] = content(path)
         return files | {file: [text.encode()] for file, text in self.additions.items()}
 
     def _message(self, document: Document) -> Any:
+        """Return a copy of the document's message with all edits and renames applied."""
         message = type(document.message)()
         message.CopyFrom(document.message)
         metas = document.meta_graphs(message)
@@ -107,15 +109,21 @@ class LoadedModel(TensorFlowModel):
 
 
 def _as_stored(graph: Graph) -> list[Node]:
+    """Return a graph's nodes in the source file's order, with new nodes last."""
     return sorted(graph.nodes, key=lambda node: node.origin.position if node.origin else 2**31)
 
 
 def _state(prefix: str) -> bytes:
+    """Return the content of a `checkpoint` file that names this prefix."""
     state = module("python.training.checkpoint_state_pb2").CheckpointState
     return str(state(model_checkpoint_path=prefix, all_model_checkpoint_paths=[prefix])).encode()
 
 
 def load(source: Path, params: Path | None, key_renames: Mapping[str, str]) -> LoadedModel:
+    """Load and return the model at `source`, a path that `locate.source_for` gave.
+
+    `params` is the checkpoint of `--params`, and `key_renames` is `--rename-key`.
+    """
     meta = module("core.protobuf.meta_graph_pb2").MetaGraphDef()
     document, prefix = None, locate.prefix_of(source)
     if source.is_dir():
@@ -140,9 +148,9 @@ def load(source: Path, params: Path | None, key_renames: Mapping[str, str]) -> L
             raise Refusal(WRONG_OPTION.unfixed(f"--params {params}: there is no such checkpoint"))
     elif document and not source.is_dir():
         has_variables = any(node.op in VARIABLES for node in graph.nodes)
-        prefix, *rivals = (_fitting_checkpoints(source) if has_variables else []) or [
-            source / "none"
-        ]
+        candidates = _fitting_checkpoints(source) if has_variables else []
+        # No checkpoint can lie below a file, so this prefix stands for none.
+        prefix, *rivals = candidates or [source / "none"]
         if rivals:
             others = listed([each.name for each in rivals])
             choice = f"{prefix.name} holds the weights, and not {others}"
@@ -184,6 +192,7 @@ def _fitting_checkpoints(graph: Path) -> list[Path]:
 
 
 def _stale_state(folder: Path) -> str | None:
+    """Return the path in the `checkpoint` file if it is absolute or leads nowhere, else None."""
     stated = locate.stated_path(folder)
     is_sound = stated is None or (
         not Path(stated).is_absolute() and locate.checkpoint_files(folder / stated)

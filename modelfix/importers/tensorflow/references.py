@@ -1,4 +1,4 @@
-"""Keep all that refers to nodes and keys by name in step with them."""
+"""Update the references to nodes and checkpoint keys after a rename or a removal."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ Names = Mapping[str, str | None]
 
 
 def follow_nodes(meta: Any, names: Names, keys: Mapping[str, str]) -> None:
-    """Collections, signatures, the saver, assets and the object graph."""
+    """Update the names in a `MetaGraphDef`'s collections, signatures, saver, assets and objects."""
     for message in (meta.saver_def, *meta.signature_def.values(), *meta.asset_file_def):
         _follow(message, names, keys)
     for key, collection in meta.collection_def.items():
@@ -37,7 +37,7 @@ def follow_nodes(meta: Any, names: Names, keys: Mapping[str, str]) -> None:
 
 
 def follow_in_attributes(graph_def: Any, names: Names) -> None:
-    """Colocation, and the names under which variables share their memory."""
+    """Update the node names in colocation (`_class`) and `shared_name` attributes."""
     for node in graph_def.node:
         if "_class" in node.attr:
             groups = node.attr["_class"].list.s
@@ -48,7 +48,7 @@ def follow_in_attributes(graph_def: Any, names: Names) -> None:
 
 
 def follow_keys(graph_def: Any, keys: Mapping[str, str]) -> None:
-    """The constants that tell save and restore operators their keys."""
+    """Rename the checkpoint keys in the constants that save and restore operators read."""
     for nodes in (graph_def.node, *(each.node_def for each in graph_def.library.function)):
         holders = {n.input[KEY_INPUTS[n.op]].partition(":")[0] for n in nodes if n.op in KEY_INPUTS}
         for node in nodes:
@@ -68,17 +68,19 @@ def forget_unused_operators(meta: Any) -> None:
 
 
 def _moved(reference: str, names: Names) -> str | None:
+    """Return a reference such as `x:0` with its node's present name, or None if that is gone."""
     name, colon, port = reference.partition(":")
     present = names.get(name, name)
     return None if present is None else present + colon + port
 
 
 def _keep(field: Any, values: Iterable[Any]) -> None:
+    """Replace the content of a repeated field by those values that are not None."""
     field[:] = [value for value in values if value is not None]
 
 
 def _follow(message: Any, names: Names, keys: Mapping[str, str]) -> bool:
-    """Rename in every text of a message. False if something that it cannot lack is gone."""
+    """Update the node names in a message's strings. Return False if a node it needs is gone."""
     whole = True
     for field, value in message.ListFields():
         if field.name == "full_name":
@@ -96,6 +98,7 @@ def _follow(message: Any, names: Names, keys: Mapping[str, str]) -> bool:
         elif field.type == field.TYPE_STRING:
             _keep(value, (_moved(each, names) for each in value))
         elif isinstance(value, Mapping):
+            # A list, since `all` would stop at the first False and leave the rest unrenamed.
             whole &= all([_follow(each, names, keys) for each in value.values()])  # noqa: C419
         elif field.is_repeated and field.type == field.TYPE_MESSAGE:
             for place in reversed(range(len(value))):

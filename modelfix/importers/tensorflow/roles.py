@@ -29,8 +29,9 @@ _TRAINING_STATE = re.compile(
 
 
 def describe_variables(model: TensorFlowModel, objects: Any, stated: Mapping[str, str]) -> None:
-    """`objects` is the checkpoint's object graph, which knows its variables' names.
+    """Set the role, dtype and shape of each variable and placeholder, and bind the weights.
 
+    `objects` is the checkpoint's object graph, which has the variable's name for each key, or None.
     `stated` is the user's `--rename-key`.
     """
     variables = [node for node in model.graph.nodes if node.op in VARIABLES]
@@ -57,6 +58,7 @@ def describe_variables(model: TensorFlowModel, objects: Any, stated: Mapping[str
         is_state = node.name in local or _TRAINING_STATE.fullmatch(node.name) or not is_saved
         node.role = Role.STATE if is_state else Role.PARAMETER
         node.dtype = dtype_name(attribute(node, "dtype"))
+        # A partition's notation starts with the shape of the whole tensor.
         whole = tuple(map(int, restoration.part.split()[:-1]))
         node.shape = whole or partial_shape(attribute(node, "shape"))
         if not node.shape and model.producer < SCALARS_SINCE:
@@ -70,9 +72,11 @@ def describe_variables(model: TensorFlowModel, objects: Any, stated: Mapping[str
 
 
 def _restored(model: TensorFlowModel, stated: Mapping[str, str]) -> dict[Node, Restoration]:
-    """Return the keys of the saver that wrote the checkpoint, which is the one with its keys.
+    """Return how each variable is restored, according to the saver that wrote the checkpoint.
 
-    Failing that, the saver that finds the most of them, and among equals the graph's own.
+    That is the saver with exactly the checkpoint's keys. Failing that, it is the one that finds the
+    most of them, and among equals the graph's own. If another saver fits too and pairs them
+    differently, the choice is recorded as an assumption.
     """
     graph, copies = expanded(model.graph, model.functions)
     originals = {copy: node for node, copy in copies.items()}
@@ -103,15 +107,14 @@ def _restored(model: TensorFlowModel, stated: Mapping[str, str]) -> dict[Node, R
 
 
 def _collected(meta: Any) -> tuple[dict[str, Restoration], set[str]]:
-    """What the collections say: the partitioned variables, and the names of the local ones."""
+    """Return the slice of each partitioned variable by name, and the local variables' names."""
     read = module("core.framework.variable_pb2").VariableDef.FromString
-    stated, local = (
-        {each.variable_name.partition(":")[0]: each for each in map(read, entries)}
-        for key in ("variables", "local_variables")
-        for entries in [
-            meta.collection_def[key].bytes_list.value if key in meta.collection_def else ()
-        ]
-    )
+
+    def variables_in(key: str) -> dict[str, Any]:
+        entries = meta.collection_def[key].bytes_list.value if key in meta.collection_def else ()
+        return {each.variable_name.partition(":")[0]: each for each in map(read, entries)}
+
+    stated, local = variables_in("variables"), variables_in("local_variables")
     parts = {}
     for name, each in stated.items():
         if (info := each.save_slice_info_def).full_name:
