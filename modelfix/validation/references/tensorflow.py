@@ -1,4 +1,7 @@
-"""Real TensorFlow, running the original files. This module is the child process too."""
+"""The reference for TensorFlow models: real TensorFlow, running the original files.
+
+This module is also the program of the child process that does so.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -18,10 +21,11 @@ ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 @dataclass(frozen=True)
 class TensorFlowReference:
-    """The files and what the user stated. `message` is the kind of message in the file `graph`.
+    """The original files and what the user stated, which is all that the child process gets.
 
-    `checkpoints` are all that lie with the graph, each with a path under which TensorFlow can open
-    it. `unstated` are the feeds whose value the exporter chose: the reference leaves them out.
+    `message` is the kind of protobuf message in the file `graph`. `checkpoints` maps each
+    checkpoint beside the graph to a path under which TensorFlow can open it. `unstated` are the
+    feeds whose value the exporter chose. The reference leaves those out, and makes its own choice.
     """
 
     graph: str
@@ -40,6 +44,7 @@ class TensorFlowReference:
     identity: str = field(default_factory=lambda: uuid4().hex)
 
     def with_other_kernels(self) -> "TensorFlowReference":
+        """Return this reference with oneDNN's kernels, which round differently."""
         return replace(self, uses_onednn=True)
 
     def run(
@@ -49,6 +54,10 @@ class TensorFlowReference:
         samples: Sequence[Arrays],
         inner: Sequence[Place] = (),
     ) -> tuple[Facts, list[Arrays]]:
+        """Run the samples in a child process. Return facts about the run and each sample's results.
+
+        The results are the `outputs`, followed by the `inner` tensors.
+        """
         kept = [number for number, place in enumerate(feeds) if place not in self.unstated]
         job = asdict(self) | {"places": [[feeds[number] for number in kept], outputs, inner]}
         kernels = {"TF_ENABLE_ONEDNN_OPTS": str(int(self.uses_onednn))}
@@ -57,6 +66,7 @@ class TensorFlowReference:
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
+    """Run a job in the child process. If an assertion fails, run it again without assertions."""
     tf = tensorflow()
     loaded = last_loaded(job, samples[0], _Loaded)
     try:
@@ -71,11 +81,14 @@ def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
 
 
 class _Loaded:
+    """A model that is loaded in a session, with its switches set for inference."""
+
     def __init__(self, job: Facts, sample: Arrays) -> None:
         self._job = job
         self.load(sample, has_assertions=True)
 
     def load(self, sample: Arrays, has_assertions: bool) -> None:
+        # These import TensorFlow, which only the child process may do.
         from modelfix.validation.references.tensorflow_cuts import CutGraph
         from modelfix.validation.references.tensorflow_files import Files
         from modelfix.validation.references.tensorflow_session import Session
@@ -89,6 +102,7 @@ class _Loaded:
         self.edits = files.edits | dict.fromkeys([*cut.edits, *switched])
 
     def run(self, sample: Arrays) -> Arrays:
+        """Return the fetched tensors for one sample. One that the graph lacks is an empty array."""
         fetches = self.cut.fetches
         fed = self._fed(sample) | self._switches
         values = iter(self._session.run([name for name in fetches if name], fed))
@@ -104,6 +118,7 @@ class _Loaded:
 
 
 def _plain(value: Any) -> Any:
+    """Return a result as an array, with byte strings decoded."""
     array = np.asarray(value)
     return (
         np.char.decode(array.astype(bytes), errors="replace") if array.dtype.kind in "OS" else array

@@ -17,10 +17,12 @@ _FILLS = ("LookupTableImport", "InitializeTable")
 
 
 class CutGraph:
-    """A fetch is "" if the graph has no such tensor. A feed that names a variable is its value.
+    """The original graph, cut down to what the fetches need and edited so that it runs.
 
-    `switches` are the unfed booleans and integers, by the name under which they can be fed.
-    `written` are the variables that a run may change.
+    `feeds` and `fetches` are tensor names. A fetch is "" if the graph has no such tensor, and the
+    feed for a variable is the name of its node. `switches` are the unfed scalar booleans and
+    integers, by the name under which they can be fed. `written` are the variables that a run may
+    change.
     """
 
     def __init__(self, files: Files, job: Facts, sample: Arrays, has_assertions: bool) -> None:
@@ -45,6 +47,7 @@ class CutGraph:
         switches = [node.name for node in graph_def.node if _is_flag(node) and node.name not in fed]
         edits.make_runnable({*fed, *switches}, has_assertions)
         self._prune()
+        # A negative position marks a tensor inside a function, which exists only after inlining.
         if any(position < 0 for places in job["places"] for (position, _), _, _ in places):
             self._inline()
             if self._feed(sample, nested, len(inner)):
@@ -56,6 +59,7 @@ class CutGraph:
         self.dials.put_on_masks(self.graph_def)
 
     def _describe(self, output_count: int, switches: list[str]) -> None:
+        """Record the final graph's variables and switches. Raise if it is not safe to run."""
         nodes = {node.name: node for node in self.graph_def.node}
         self.fetches = [name if node_of(name) in nodes else "" for name in self.fetches]
         if not all(self.fetches[:output_count]):
@@ -77,6 +81,7 @@ class CutGraph:
         return f"{self.graph_def.node[position].name if position >= 0 else name}:{port}"
 
     def _if_it_writes(self, name: str | None) -> list[str]:
+        """Return a list of the named node if running it changes a variable, else an empty list."""
         nodes = _needed({node.name: node for node in self.graph_def.node}, [name or ""])
         return [name] if name and any(map(is_write, self._with_functions(nodes.values()))) else []
 
@@ -93,13 +98,17 @@ class CutGraph:
         self.initializers = [name for name in unsaved if name and name in nodes]
 
     def _roots(self, nodes: Facts) -> list[str]:
+        """Return the names of the nodes that the feeds and fetches are on."""
         wanted = [*map(node_of, (*self.fetches, *self.feeds))]
         # A tensor in a function needs the call, whose name its own starts with.
         calls = {name[:end] for name in wanted if name not in nodes for end in _slashes(name)}
         return [*wanted, *calls]
 
     def _feed(self, sample: Arrays, numbers: Iterable[int], inner_count: int) -> list[int]:
-        """Returns the numbers of those that are not in the graph."""
+        """Put a placeholder at each of these feeds.
+
+        Return the numbers of those not in the graph.
+        """
         nodes = {node.name: node for node in self.graph_def.node}
         missing, moves = [], dict[str, str]()
         for number in numbers:
@@ -123,6 +132,7 @@ class CutGraph:
         return missing
 
     def _read_handles(self) -> None:
+        """Make each fetch of a variable's handle fetch the variable's value."""
         handles = {f"{n.name}:0": n for n in self.graph_def.node if n.op == "VarHandleOp"}
         for number, name in enumerate(self.fetches):
             if name in handles:
@@ -133,6 +143,8 @@ class CutGraph:
                 self.fetches[number] = f"{read.name}:0"
 
     def _fills(self) -> list[str]:
+        """Return the names of the nodes that fill a lookup table without reaching outside."""
+
         def fills(node: Any) -> bool:
             operators = {each.op for each in self._with_functions([node])}
             is_fill = any(op.startswith(_FILLS) for op in operators)
@@ -142,6 +154,7 @@ class CutGraph:
         return [node.name for node in self.graph_def.node if has_tables and fills(node)]
 
     def _prune(self) -> None:
+        """Remove the nodes and functions that neither the fetches nor the set-up need."""
         nodes = {node.name: node for node in self.graph_def.node}
         kept = _needed(nodes, self._roots(nodes))
         if not any(
@@ -156,6 +169,7 @@ class CutGraph:
         self.graph_def.library.ClearField("registered_gradients")
 
     def _functions_of(self, nodes: Iterable[Any]) -> Facts:
+        """Return the functions that the nodes call, directly or not, by name."""
         library = {each.signature.name: each for each in self.graph_def.library.function}
         found, pending = dict[str, Any](), [*nodes] if library else []
         for node in pending:
@@ -171,6 +185,7 @@ class CutGraph:
         return nodes + [n for each in self._functions_of(nodes).values() for n in each.node_def]
 
     def _inline(self) -> None:
+        """Inline the function calls, with Grappler's function optimizer alone."""
         config = tf.compat.v1.ConfigProto()
         options = config.graph_options.rewrite_options
         options.optimizers.append("function")
@@ -183,6 +198,7 @@ class CutGraph:
         set_up = [*self.table_fills, *self.initializers, *self.main_op]
         ends = [node_of(name) for name in (*self.fetches, *set_up)]
         kept = {*ends, *map(node_of, self.feeds)} & names
+        # Grappler keeps the nodes that this collection names.
         meta.collection_def["train_op"].node_list.value.extend(sorted(kept))
         self.graph_def = tf_optimizer.OptimizeGraph(config, meta)
         for node in self.graph_def.node:
@@ -200,6 +216,7 @@ def _is_flag(node: Any) -> bool:
 
 
 def _keep(field: Any, is_kept: Callable[[Any], bool]) -> None:
+    """Remove the other entries from a repeated field, in place and in their order."""
     count = sum(map(is_kept, field))
     field.sort(key=lambda each: not is_kept(each))
     del field[count:]
@@ -210,6 +227,7 @@ def _slashes(name: str) -> list[int]:
 
 
 def _needed(nodes: Facts, roots: list[str]) -> Facts:
+    """Return the roots and all that they depend on, by name. This appends to `roots`."""
     kept = {}
     for name in roots:
         if name in nodes and name not in kept:
@@ -219,12 +237,12 @@ def _needed(nodes: Facts, roots: list[str]) -> Facts:
 
 
 def _tell_namesakes_apart(graph_def: Any) -> None:
-    """Where a name is defined again, a reader means the latest definition before it."""
+    """Rename the nodes that repeat a name. A reader means the latest definition before it."""
     latest: dict[str, str] = {}
     if len({node.name for node in graph_def.node}) == len(graph_def.node):
         return
     for position, node in enumerate(graph_def.node):
         names = ((each, node_of(each)) for each in node.input)
         node.input[:] = [each.replace(name, latest.get(name, name), 1) for each, name in names]
-        latest[node.name] = node.name + f"/again{position}" * (node.name in latest)
+        latest[node.name] = f"{node.name}/again{position}" if node.name in latest else node.name
         node.name = latest[node.name]

@@ -1,4 +1,4 @@
-"""Put a dial on each dropout mask, random draw and batch statistic of a graph.
+"""Add controls, called dials, to the dropout masks, random draws and batch statistics of a graph.
 
 With its dial at 0, a mask is its mean, a draw is fixed, and a statistic is left as it is. At 1 the
 tensor is disturbed. If that changes an output, the output depends on it. The dials are one variable
@@ -22,6 +22,7 @@ _DRAWS = ("Random", "TruncatedNormal", "ParameterizedTruncatedNormal", "Multinom
 
 
 def handle(name: str) -> Any:
+    """Return a handle to the float32 variable that is shared under this name."""
     return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=None, shared_name=name)
 
 
@@ -30,12 +31,13 @@ def _dial(number: int) -> Any:
 
 
 class Dials:
-    """`kinds` says what each dial is on."""
+    """Adds dials to a graph. `kinds` says what each is on, by the dial's number."""
 
     def __init__(self) -> None:
         self.kinds: list[Kind] = []
 
     def put_on_masks(self, graph_def: Any) -> None:
+        """Add a dial to each dropout mask."""
         for scope in scopes(graph_def):
             for node in [*scope.nodes.values()]:
                 if node.op in ("Floor", "Cast", "Select", "SelectV2"):
@@ -43,6 +45,7 @@ class Dials:
             scope.finish()
 
     def put_on_the_rest(self, graph_def: Any) -> None:
+        """Add a dial to each batch statistic, and to each draw that belongs to no mask."""
         for scope in scopes(graph_def):
             for node in [*scope.nodes.values()]:
                 if _is_draw(scope, node) and _OF_MASK not in node.attr:
@@ -56,7 +59,10 @@ class Dials:
         return len(self.kinds) - 1
 
     def _put_on_mask(self, scope: Scope, node: Any) -> None:
-        """Dropout has three forms: `floor(keep + draw)`, a cast comparison, and a selection."""
+        """Add a dial to a node if it is a dropout mask.
+
+        A mask has one of three forms: `floor(keep + draw)`, a cast comparison, or a selection.
+        """
         data = data_inputs(node)
         test = scope.source(data[0])
         if node.op == "Floor" and test.op in ("Add", "AddV2"):
@@ -117,7 +123,10 @@ class Dials:
 
 
 def _is_draw(scope: Scope, node: Any) -> bool:
-    """A stateless draw differs from run to run only if its seed is drawn, or is updated."""
+    """Return whether a node gives other random numbers on each run.
+
+    A stateless draw does so only if its seed is drawn, or comes from a variable that is updated.
+    """
     if not node.op.removeprefix("Stateless").startswith(_DRAWS):
         return False
     if not any(
@@ -153,7 +162,10 @@ def _statistic_input(scope: Scope, node: Any) -> int | None:
 
 
 def _is_one_image(scope: Scope, node: Any) -> bool:
-    """A layer normalisation lays the examples out as the channels of one image."""
+    """Return whether a fused batch normalisation is really a layer normalisation.
+
+    That lays the examples out as the channels of one image.
+    """
     before = scope.source(node.input[0])
     channels = 1 if "data_format" in node.attr and node.attr["data_format"].s == b"NCHW" else -1
     if before.op == "Transpose":

@@ -28,13 +28,14 @@ _ANY_NUMBER = 0.5
 
 
 class Edits:
-    """`made` lists the edits in words."""
+    """Edits a `GraphDef` in place. The keys of `made` describe the edits, for the report."""
 
     def __init__(self, graph_def: Any) -> None:
         self.made: dict[str, None] = {}
         self._graph_def = graph_def
 
     def stand_in_for_peers(self, world_size: int | None) -> None:
+        """Replace each collective by what the first worker gets if all have the same input."""
         size = world_size or peers.world_size([each.nodes for each in scopes(self._graph_def)])
         for scope in scopes(self._graph_def):
             for node, inputs, dtypes, body in [*peers.stand_ins(scope.nodes, size)]:
@@ -78,6 +79,11 @@ class Edits:
                     self.made["left out the updates of quantisation ranges"] = None
 
     def make_runnable(self, fed: set[str], has_assertions: bool) -> None:
+        """Edit what keeps the graph from running safely on one CPU.
+
+        That is device pins, recorded shapes, prints, placeholders that are not `fed`, operators
+        that reach outside, and channels-first layouts. Assertions go too, unless `has_assertions`.
+        """
         for scope in scopes(self._graph_def):
             for node in [*scope.nodes.values()]:
                 if node.device and not re.search(r"(?i)^/(device:)?cpu:0$", node.device):
@@ -100,6 +106,7 @@ def _layout(node: Any) -> bytes:
 
 
 def _strip(node: Any, op: str) -> None:
+    """Turn a node into a NoOp, or an identity of its first input. Its control inputs stay."""
     dtype = node.attr["T"].type if "T" in node.attr else 0
     passed = [] if op == "NoOp" else [node.input[0]]
     node.input[:] = passed + [each for each in node.input if each.startswith("^")]
@@ -110,7 +117,10 @@ def _strip(node: Any, op: str) -> None:
 
 
 def _blank(scope: Scope, node: Any) -> str:
-    """Make a node a constant, and return the edit in words. If it matters, the numbers differ."""
+    """Replace a node's outputs by constants, and return the edit in words.
+
+    If the outputs did depend on the node, the comparison shows a difference.
+    """
     is_input = node.op in PLACEHOLDERS
     what = "fed any value to the inputs that the export lacks" if is_input else f"ran no {node.op}"
     dtypes = []
@@ -137,6 +147,7 @@ def _blank(scope: Scope, node: Any) -> str:
 
 
 def _channels_last(scope: Scope, node: Any, data: list[str]) -> str:
+    """Run a channels-first node as channels-last between transposes. Return the edit in words."""
     op, dtype = node.op, node.attr["T"].type
     rank = len(node.attr["data_format"].s)
     last, first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
@@ -153,7 +164,9 @@ def _channels_last(scope: Scope, node: Any, data: list[str]) -> str:
 
     def body(*tensors: Any) -> Any:
         given = [*tensors]
-        given[-is_transposed] = tf.transpose(given[-is_transposed], last)
+        # A transposed convolution takes its output's shape first, and its data last.
+        data_slot = -1 if is_transposed else 0
+        given[data_slot] = tf.transpose(given[data_slot], last)
         if is_transposed:
             given[0] = tf.gather(given[0], last)
         named = {each.name: x for each, x in zip(definition.input_arg, given, strict=True)}

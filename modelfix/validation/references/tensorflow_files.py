@@ -31,7 +31,10 @@ class _Checkpoint(NamedTuple):
 
 
 class Files:
-    """`graph_def` is for its caller to edit. What is needed of it is read before that."""
+    """A model's original files: its graph, and the stored value of each variable.
+
+    The caller may edit `graph_def`, because the savers are read from it at the start.
+    """
 
     def __init__(self, job: Facts) -> None:
         self.edits: dict[str, None] = {}
@@ -52,7 +55,7 @@ class Files:
         self._found: dict[str, Entry] = {}
 
     def find(self, variables: list[Any], spare: set[str]) -> None:
-        """Settle which stored tensor each variable gets. The `spare` ones may get none."""
+        """Settle which stored tensor each variable gets. Those named in `spare` may get none."""
         stored = {self._renames.of_key(key): key for key in self._checkpoint.shapes}
         asked = {node.name: self._entry(node, stored) for node in variables}
         asked = {n: e for n, e in asked.items() if e.key in stored or n not in spare}
@@ -75,10 +78,14 @@ class Files:
             self.edits["gave a summed variable's whole value to the first replica"] = None
 
     def has(self, variable: str) -> bool:
+        """Return whether `find` found a stored tensor for the variable of this name."""
         return variable in self._found
 
     def value(self, variable: Any) -> Any:
-        """Return the stored value of a variable's node. The model's own operators open no file."""
+        """Return the stored value of a variable's node. Without one: NaN, zeros or empty text.
+
+        The value is read here so that none of the model's own operators opens a file.
+        """
         dtype = tf.as_dtype(variable.attr["dtype"].type)
         sizes = [each.size for each in variable.attr["shape"].shape.dim]
         if not (entry := self._found.get(variable.name)):
@@ -123,10 +130,8 @@ class Files:
             # Whoever names one of several graphs means the checkpoint that was saved with it.
             has_graph = any(Path(f"{each}.meta").exists() for each in latest)
             choices = [own, *latest] if has_graph else [*latest, own]
-            stem = re.sub(r"-\d+(?=(\.ckpt)?$)", "", own)
-            steps = [p for p in present if re.sub(r"-\d+(?=(\.ckpt)?$)", "", p) == stem] or [
-                *present
-            ]
+            stem = _without_step(own)
+            steps = [each for each in present if _without_step(each) == stem] or [*present]
             if own not in present and len(steps) == 1:
                 choices = [*steps, *choices] if steps[0].startswith(stem) else [*choices, *steps]
         opened = [_open(present[each]) for each in dict.fromkeys(choices) if each in present]
@@ -167,7 +172,7 @@ class Files:
         return None
 
     def _object_key(self, variable: Any) -> str | None:
-        """A TensorFlow 2 checkpoint records the name of the variable behind each key."""
+        """Return the one key that a TensorFlow 2 checkpoint records for a variable, or None."""
         if _OBJECT_GRAPH not in self._checkpoint.shapes:
             return None
         objects = TrackableObjectGraph.FromString(self._read(_OBJECT_GRAPH, "", tf.string))
@@ -220,6 +225,10 @@ def _latest(folder: Path) -> list[str]:
     except (OSError, text_format.ParseError):
         return []
     return [str(folder.joinpath(*stated.parts)), str(folder / stated.name)]
+
+
+def _without_step(prefix: str) -> str:
+    return re.sub(r"-\d+(?=(\.ckpt)?$)", "", prefix)
 
 
 def _open(prefix: str) -> _Checkpoint:

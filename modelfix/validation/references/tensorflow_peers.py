@@ -1,4 +1,4 @@
-"""What the operators that talk to other workers give the first, if all have the same input."""
+"""The reference's stand-ins for collectives: what the first worker gets if all have one input."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 SECOND_OUTPUTS = ("received_splits", "recv_bytes")
 
+# The reduction for NCCL's `reduction`, a collective's `merge_op` and Horovod's `reduce_op`.
 _JOINS = {
     **dict.fromkeys((b"sum", b"Add", 1), tf.reduce_sum),
     **dict.fromkeys((b"prod", b"Mul", 5), tf.reduce_prod),
@@ -36,7 +37,8 @@ def world_size(scopes: list[dict[str, Any]]) -> int | None:
             is_sum = "reduce_op" not in total.attr or total.attr["reduce_op"].i == 1
             number = tf.make_ndarray(divisor.attr["value"].tensor)
             if total.op.startswith(("Horovod", "Byteps")) and is_sum and number.shape == ():
-                (cast if number.dtype.kind == "i" else plain)[int(number)] += 1
+                votes = cast if number.dtype.kind == "i" else plain
+                votes[int(number)] += 1
     if cast:
         return cast.most_common(1)[0][0]
     return next(iter(plain)) if len(plain) == 1 else None
@@ -48,6 +50,7 @@ def _behind_cast(nodes: dict[str, Any], reference: str) -> Any:
 
 
 def stand_ins(nodes: dict[str, Any], size: int | None) -> Iterator[StandIn]:
+    """Yield a stand-in for each collective among the nodes. `size` is the number of workers."""
     for node in nodes.values():
         if node.op.startswith(("Nccl", "Collective")):
             yield from _of_strategy(node, nodes)
@@ -60,10 +63,15 @@ def _data(node: Any) -> list[str]:
 
 
 def _of_strategy(node: Any, nodes: dict[str, Any]) -> Iterator[StandIn]:
+    """Yield the stand-in for an NCCL or collective operator of `tf.distribute`, if it has one."""
+
     def stated(member: Any, key: str, slot: int) -> int:
+        """Return a number from an attribute, else from a constant input, else -1."""
         if key in member.attr:
             return int(member.attr[key].i)
-        source = nodes.get(member.input[slot - ("Recv" in member.op)].partition(":")[0])
+        if "Recv" in member.op:
+            slot -= 1  # A receiver has no tensor as its first input.
+        source = nodes.get(member.input[slot].partition(":")[0])
         if source is None or source.op != "Const":
             return -1
         return int(tf.make_ndarray(source.attr["value"].tensor))
@@ -78,6 +86,7 @@ def _of_strategy(node: Any, nodes: dict[str, Any]) -> Iterator[StandIn]:
         or "V3" in node.op
     ):
         return
+    # Twelve letters tell the kinds apart: CollectiveRe(duce), CollectiveGa(ther) and so on.
     peers = (n for n in nodes.values() if n.op[:12] == node.op[:12] and "Recv" not in n.op)
     tensors = [n.input[0] for n in peers if "V3" not in n.op and group(n) == group(node)]
     size = node.attr["num_devices"].i if "Nccl" in node.op else stated(node, "group_size", 1)
@@ -98,6 +107,7 @@ def _of_strategy(node: Any, nodes: dict[str, Any]) -> Iterator[StandIn]:
 
 
 def _of_library(node: Any, nodes: dict[str, Any], size: int) -> Iterator[StandIn]:
+    """Yield the stand-in for an operator of Horovod or BytePS."""
     op, tensors, dtype = node.op, _data(node), node.attr["T"].type
     each: Callable[[Any], Any] = tf.identity
     if "Inplace" in op or not tensors:
@@ -115,6 +125,7 @@ def _of_library(node: Any, nodes: dict[str, Any], size: int) -> Iterator[StandIn
     elif "Allgather" in op:
         tensors = tensors[:1] if op.startswith("Byteps") else tensors
         each = lambda x: tf.concat([x] * size, 0)  # noqa: E731
+    # "educe" matches Allreduce and Reducescatter, whatever the case of the R.
     elif "educe" in op or "PushPull" in op:
         join = _JOINS[node.attr["reduce_op"].i if "reduce_op" in node.attr else 1]
         factors = [node.attr[f"{key}scale_factor"].f or 1 for key in ("pre", "post")]
@@ -127,9 +138,11 @@ def _reduce(size: int, join: Any, factors: list[float], scatters: bool, x: Any) 
         return value if factor == 1 else tf.cast(tf.cast(value, tf.float64) * factor, x.dtype)
 
     total = scaled(join(tf.stack([scaled(x, factors[0])] * size), 0), factors[1])
+    # The first worker's share of a scatter is the number of rows over `size`, rounded up.
     return total[: -(-tf.shape(x)[0] // size)] if scatters else total
 
 
 def _exchange(size: int, x: Any, splits: Any) -> Any:
+    """Return what the first worker receives in an all-to-all, and the rows from each worker."""
     share = tf.concat([splits, [tf.shape(x)[0] // size]], 0)[0]
     return tf.concat([x[:share]] * size, 0), tf.fill([size], share)

@@ -10,7 +10,11 @@ _SAME_VALUES = ("Identity", "Reshape")
 
 
 class Entry(NamedTuple):
-    """`part` is a slice of the stored tensor. Replicas that add up each get a `factor` of it."""
+    """How a saver restores one variable.
+
+    `part` is a slice of the tensor under `key`. The value is multiplied by `factor`, which is how a
+    saver divides a sum among the replicas.
+    """
 
     key: str
     part: str = ""
@@ -46,6 +50,10 @@ def saver_of(graph_def: Any, file_tensor: str) -> str:
 
 
 def _restores(scope: Scope, outer: Mapping[str, str]) -> Iterator[tuple[str, str, Entry]]:
+    """Yield the file's node name, the variable's name and the entry, for each restoring assign.
+
+    `outer` maps a function's argument names to the names of the nodes that its caller passes.
+    """
     for assign in scope.nodes.values():
         if assign.op not in ("Assign", "AssignVariableOp"):
             continue

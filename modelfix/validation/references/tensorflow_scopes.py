@@ -11,10 +11,12 @@ PASSING = ("Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch"
 
 
 def node_of(reference: str) -> str:
+    """Return the node's name in a reference such as `x:1` or `^x`."""
     return reference.lstrip("^").partition(":")[0]
 
 
 def data_inputs(node: Any) -> list[str]:
+    """Return a `NodeDef`'s inputs without its control inputs."""
     return [each for each in node.input if not each.startswith("^")]
 
 
@@ -26,6 +28,7 @@ def is_write(node: Any) -> bool:
 
 
 def scopes(graph_def: Any) -> list["Scope"]:
+    """Return the top-level scope of a `GraphDef`, followed by one for each function."""
     library = graph_def.library
     functions = [Scope(library, each.node_def, each) for each in library.function]
     return [Scope(library, graph_def.node, None), *functions]
@@ -74,7 +77,10 @@ class Scope:
     def call(
         self, node: Any, inputs: Sequence[str], dtypes: Sequence[int], body: Callable[..., Any]
     ) -> None:
-        """Turn a node into the call of a function that is written in TensorFlow's own Python."""
+        """Turn a node into a call of `body`, a Python function that is traced for `dtypes`.
+
+        Call `finish` after the last such edit of a scope.
+        """
         specs = [tf.TensorSpec(None, dtype) for dtype in dtypes]
         traced = tf.function(lambda *x: body(*x), autograph=False).get_concrete_function(*specs)
         self._library.function.append(traced.function_def)
@@ -89,15 +95,20 @@ class Scope:
         self._calls.add(node.name)
 
     def finish(self) -> None:
-        """Mend the references to the new calls: in a function, they name an operator's output."""
+        """Update the references to the nodes that became calls.
+
+        Inside a function a reference names the operator's output, and a call's is named `output`.
+        """
 
         def relabelled(reference: str) -> str:
             name, *rest = reference.split(":")
             if name not in self._calls or not rest:
                 return reference
-            return f"{name}:output:{int(rest[1]) + (rest[0] in SECOND_OUTPUTS)}"
+            label, index = rest[0], int(rest[1])
+            port = index + 1 if label in SECOND_OUTPUTS else index
+            return f"{name}:output:{port}"
 
-        for node in self.nodes.values() if self.function else ():
-            node.input[:] = map(relabelled, [*node.input])
         if self.function:
+            for node in self.nodes.values():
+                node.input[:] = map(relabelled, [*node.input])
             self.function.ret.update({k: relabelled(v) for k, v in self.function.ret.items()})

@@ -12,6 +12,8 @@ from modelfix.validation.references.tensorflow_files import Files
 
 
 class Session:
+    """A TensorFlow session without graph optimizations, which resets the variables for each run."""
+
     def __init__(self, graph_def: Any, cut: CutGraph, files: Files, dial_count: int) -> None:
         self._cut, self._files, self._dial_count = cut, files, dial_count
         graph = tf.Graph()
@@ -52,6 +54,7 @@ class Session:
         self._session.close()
 
     def _load(self) -> None:
+        """If any variable may have changed, restore those and run the model's set-up again."""
         if self._changed:
             self._assign({n: self._files.value(self._cut.variables[n]) for n in self._changed})
             self._session.run(self._cut.initializers)
@@ -64,6 +67,7 @@ class Session:
 
 
 def _setter(variable: Any) -> tuple[Any, Any]:
+    """Return an operation that assigns to a variable, and the placeholder for the value."""
     value = tf.compat.v1.placeholder(variable.get_attr("dtype"))
     if variable.type == "VarHandleOp":
         return tf.raw_ops.AssignVariableOp(resource=variable.outputs[0], value=value), value

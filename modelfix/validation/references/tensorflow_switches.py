@@ -46,6 +46,11 @@ def inference_values(
 
 
 class _Trials:
+    """Runs the graph with different values of its switches, to see which ones train.
+
+    A method that takes `one` and `other` compares two sets of values for the switches.
+    """
+
     def __init__(
         self, session: Session, cut: CutGraph, files: Files, dials: Dials, fed: Mapping[str, Any]
     ) -> None:
@@ -61,7 +66,10 @@ class _Trials:
         self._watched = [*fetches, *map(self._before_flattening, fetches)]
 
     def choose(self, unset: Sequence[str]) -> Values:
-        """Return the values that differ from the loaded ones, and one for each that has none."""
+        """Return the switch values for inference, where they are not the loaded ones already.
+
+        Each of the `unset` switches, which have no default, gets a value.
+        """
         values = dict.fromkeys(unset, False)
         loaded = {
             name: self._loaded(name, values) for name in self._cut.switches if name not in unset
@@ -92,15 +100,20 @@ class _Trials:
         return False
 
     def _only_drops(self, one: Values, other: Values) -> bool:
+        """Return whether `one` applies a dropout mask, and otherwise computes the same."""
         return self._needs_alone("mask", one, other) and not _differ(
             self._run(one), self._run(other)
         )
 
     def _normalises(self, one: Values, other: Values) -> bool:
+        """Return whether `one` takes a batch's statistics where `other` reads stored ones."""
         return self._needs_alone("statistic", one, other) and self._has_own_tensor(other, one)
 
     def _draws(self, one: Values, other: Values) -> bool:
-        """An option that chooses between layers does not count, even if one of them has dropout."""
+        """Return whether `one` draws random numbers or masks that `other` does not.
+
+        An option that chooses between layers does not count, even if one of them has dropout.
+        """
         if self._needs_alone("draw", one, other):
             return not self._has_own_tensor(other, one)
         return self._needs_alone("mask", one, other) and not (
@@ -131,20 +144,20 @@ class _Trials:
         )
 
     def _changed_tensors(self) -> Iterator[Values]:
-        """Yield each variable as NaN, which no arithmetic cancels. If frozen, each constant."""
+        """Yield a feed of NaN for each float variable, or in a frozen graph for each constant.
+
+        NaN shows in every output that depends on it, since no arithmetic cancels it.
+        """
         variables = [node for node in self._cut.variables.values() if _is_float(node)]
         constants = [n for n in self._nodes.values() if n.op == "Const" and _is_float(n)]
         for node in variables or constants:
-            is_constant = node.op == "Const"
-            x = (
-                tf.make_ndarray(node.attr["value"].tensor)
-                if is_constant
-                else self._files.value(node)
-            )
-            if not is_constant or x.size > 1:
-                yield {f"{node.name}:0" if is_constant else node.name: np.full_like(x, np.nan)}
+            if node.op != "Const":
+                yield {node.name: np.full_like(self._files.value(node), np.nan)}
+            elif (values := tf.make_ndarray(node.attr["value"].tensor)).size > 1:
+                yield {f"{node.name}:0": np.full_like(values, np.nan)}
 
     def _loaded(self, name: str, values: Values) -> Any:
+        """Return a switch's default or stored value, or None if that is not one number."""
         node = self._cut.switches[name]
         if node.op != "PlaceholderWithDefault":
             value = self._files.value(node)
@@ -153,12 +166,14 @@ class _Trials:
         return value.item() if value.size == 1 else None
 
     def _run(self, values: Values, turned: Sequence[int] = ()) -> list[Any]:
+        """Return the watched tensors with these dials turned, or an empty list if the run fails."""
         try:
             return [*self._session.run(self._watched, self._fed | values, turned)]
         except tf.errors.OpError:  # A training branch may need more than inference is given.
             return []
 
     def _before_flattening(self, name: str) -> str:
+        """Return the tensor before the final operators, such as ArgMax, that can hide a change."""
         while self._nodes[node_of(name)].op in _FLATTENING:
             source = self._nodes[node_of(name)].input[0]
             if self._nodes[node_of(source)].op.endswith("Switch"):
@@ -176,6 +191,8 @@ def _is_float(node: Any) -> bool:
 
 
 def _differ(one: list[Any], other: list[Any]) -> bool:
+    """Return whether the results of two runs differ by more than rounding."""
+
     def is_same(a: Any, b: Any) -> bool:
         a, b = np.asarray(a), np.asarray(b)
         if a.shape != b.shape or a.dtype.kind != "f":
