@@ -7,7 +7,13 @@ from dataclasses import replace
 from onnx import ValueInfoProto, defs
 
 from modelfix.analysis.onnx.operators import draws, reached
-from modelfix.analysis.onnx.records import GraphRecord, tensor_name, values_of
+from modelfix.analysis.onnx.records import (
+    GraphRecord,
+    graph_record,
+    node_record,
+    tensor_name,
+    values_of,
+)
 from modelfix.faults import RANDOM_AT_INFERENCE, UNSUPPORTED_OPERATOR, WRONG_OPTION
 from modelfix.findings import Finding, Refusal, Severity, listed
 from modelfix.graph import Graph, Node, Role, Value
@@ -70,7 +76,7 @@ def unknown_operators(node: Node, functions: set[str]) -> set[str]:
         for each in (node, *inner)
         if not each.is_variable
         and not defs.has(each.op)
-        and not defs.has(each.native.proto.op_type, each.native.proto.domain)
+        and not defs.has(node_record(each).proto.op_type, node_record(each).proto.domain)
         and not each.op.startswith(_RUNTIME_DOMAINS)
         and each.op not in functions | _RUNTIME_OPERATORS
     }
@@ -87,8 +93,8 @@ def _look_up(graph: Graph, asked: list[tuple[str, str]]) -> dict[str, Value]:
     if not asked:
         return {}
     values = [value for node in graph.nodes for value in values_of(node)]
-    known = {v.node.native.label: v for v in reversed(values) if not v.node.is_variable}
-    known |= graph.native.named | {tensor_name(value): value for value in values}
+    known = {node_record(v.node).label: v for v in reversed(values) if not v.node.is_variable}
+    known |= graph_record(graph).named | {tensor_name(value): value for value in values}
     faults = []
     for name, flag in asked:
         if name not in known:
@@ -146,7 +152,7 @@ def _copy(
             copies[node] = replace(node, inputs=[*map(moved, node.inputs)], control_inputs=around)
             if any(value in variables for value in values_of(node)):
                 _step_aside(copies[node], {v.port for v in variables if v.node is node})
-    old: GraphRecord = whole.native
+    old = graph_record(whole)
     declared = {copies[node]: info for node, info in old.inputs.items() if node in copies}
     declared |= {node: ValueInfoProto() for node in variables.values() if node not in declared}
     infos = dict(zip(whole.outputs, old.outputs, strict=True))
@@ -159,9 +165,13 @@ def _copy(
 
 def _step_aside(node: Node, ports: set[int]) -> None:
     """The node is still needed, but these of its outputs are now inputs, which take their names."""
-    record = node.native = copy.copy(node.native)
-    record.outputs = [n + "_replaced" * (port in ports) for port, n in enumerate(record.outputs)]
-    node.name += "_replaced" * (record.main in ports)
+    record = copy.copy(node_record(node))
+    record.outputs = [
+        f"{name}_replaced" if port in ports else name for port, name in enumerate(record.outputs)
+    ]
+    node.native = record
+    if record.main in ports:
+        node.name += "_replaced"
 
 
 def _operator_findings(

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from modelfix.analysis.mxnet.records import graph_fields
 from modelfix.graph import Graph, Node
 
 _ALIASES = {
@@ -119,7 +120,7 @@ def canonical(op: str) -> str:
 def current_attributes(node: Node, graph: Graph) -> dict[str, Any]:
     """Before 0.9.5, the axis -1 of argmax and argmin meant all axes."""
     if node.op in ("argmax", "argmin") and node.attributes.get("axis") == "-1":
-        match graph.native:
+        match graph_fields(graph):
             case {"attrs": {"mxnet_version": [_, int(version)]}} if version >= 905:
                 return node.attributes
         return node.attributes | {"axis": "None"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from modelfix.analysis.onnx.records import ABSENT
+from modelfix.analysis.onnx.records import ABSENT, node_record
 from modelfix.graph import Graph, Node
 
 # These turn a last-bit difference in their first inputs, so many of them, into a large one.
@@ -34,7 +34,9 @@ def _drops(node: Node) -> bool:
     if mode.weight:
         return any(map(any, mode.weight.chunks()))
     if mode.op == "Constant":
-        return any(any(a.t.raw_data) or any(a.t.int32_data) for a in mode.native.proto.attribute)
+        return any(
+            any(a.t.raw_data) or any(a.t.int32_data) for a in node_record(mode).proto.attribute
+        )
     return True
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from modelfix.graph import Node, Value
+from modelfix.graph import Graph, Node, Value
 
 if TYPE_CHECKING:
     from onnx import NodeProto, ValueInfoProto
@@ -40,14 +40,30 @@ class GraphRecord:
     lost: dict[str, str] = field(default_factory=dict)
 
 
+def node_record(node: Node) -> NodeRecord:
+    """Return the record of an ONNX operator. Inputs and initializers have none."""
+    if not isinstance(node.native, NodeRecord):
+        raise TypeError(f"{node.name} is no ONNX operator")
+    return node.native
+
+
+def graph_record(graph: Graph) -> GraphRecord:
+    """Return the record of an ONNX graph."""
+    if not isinstance(graph.native, GraphRecord):
+        raise TypeError("the graph was not read from an ONNX model")
+    return graph.native
+
+
 def tensor_name(value: Value) -> str:
+    """Return the name that a value now has in ONNX's wiring."""
     node, port = value
-    record: NodeRecord | None = node.native
-    return record.outputs[port] if record and port != record.main else node.name
+    if isinstance(node.native, NodeRecord) and port != node.native.main:
+        return node.native.outputs[port]
+    return node.name
 
 
 def values_of(node: Node) -> list[Value]:
     """The outputs that the node does not leave out."""
     if node.is_variable:
         return [Value(node)]
-    return [Value(node, port) for port, name in enumerate(node.native.outputs) if name]
+    return [Value(node, port) for port, name in enumerate(node_record(node).outputs) if name]

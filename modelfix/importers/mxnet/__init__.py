@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from modelfix.analysis.mxnet.attributes import integer
+from modelfix.analysis.mxnet.records import NodeRecord
 from modelfix.analysis.mxnet.variables import auxiliary_states, describe_variables, saved_inputs
 from modelfix.faults import WRONG_OPTION
 from modelfix.findings import Finding, Refusal
@@ -13,7 +14,7 @@ from modelfix.graph import Model, Node, Role, Value
 from modelfix.importers.mxnet.arrays import ParamsWeight
 from modelfix.importers.mxnet.locate import epoch_assumptions, files_with, weights_for
 from modelfix.importers.mxnet.params import params_bytes, read_params
-from modelfix.importers.mxnet.symbol import Record, read_symbol
+from modelfix.importers.mxnet.symbol import read_symbol
 from modelfix.importers.mxnet.symbol_writer import symbol_bytes
 
 
@@ -37,7 +38,7 @@ class MXNetModel(Model):
         return [f"{name}_output{number}" for number in ("", *numbered)]
 
     def identity(self, value: Value, name: str) -> Node:
-        return Node("_copy", name, inputs=[value], native=Record())
+        return Node("_copy", name, inputs=[value], native=NodeRecord())
 
     def other_weights(self, names: Iterable[str]) -> Path | None:
         bound = [node.name for node in self.graph.variables if node.weight]

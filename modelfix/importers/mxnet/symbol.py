@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
@@ -10,25 +9,15 @@ from typing import Any
 
 from modelfix import limits
 from modelfix.analysis.mxnet.operators import canonical
+from modelfix.analysis.mxnet.records import Json, NodeRecord, node_record
 from modelfix.faults import BROKEN_GRAPH, NOT_A_MODEL
 from modelfix.findings import Refusal, counted, listed
 from modelfix.graph import Graph, Node, Origin, Role, Value
 from modelfix.importers.files import impostor
 
-Json = dict[str, Any]
-
 ATTRIBUTE_FIELDS = ("param", "attr", "attrs")
 IMPLIED_STATES = ("_moving_mean", "_moving_var")
 _HALF_A_LETTER = re.compile("[\ud800-\udfff]")
-
-
-@dataclass(frozen=True)
-class Record:
-    """A node as the file had it. An `implied` one is a state that files before 0.9 leave out."""
-
-    fields: Json = field(default_factory=dict)
-    output_count: int = 1
-    implied: bool = False
 
 
 def read_symbol(path: Path) -> Graph:
@@ -120,8 +109,8 @@ def _graph(document: Json, faults: list[str]) -> Graph:
         return values
 
     for node, count in zip(nodes, _output_counts(document), strict=True):
-        fields = node.native.fields
-        node.native = Record(fields, count)
+        fields = node_record(node).fields
+        node.native = NodeRecord(fields, count)
         node.inputs = wire(node.name, fields.get("inputs", []))
         controls = wire(node.name, [[index, 0] for index in fields.get("control_deps", [])])
         node.control_inputs = [value.node for value in controls]
@@ -135,7 +124,7 @@ def _graph(document: Json, faults: list[str]) -> Graph:
 def _node(entry: Any, position: int, faults: list[str]) -> Node:
     if not _is_node(entry):
         faults.append(f"node {position} lacks its op or name, or has a field of the wrong type")
-        return Node("", f"node {position}", native=Record())
+        return Node("", f"node {position}", native=NodeRecord())
     return Node(
         entry["op"],
         entry["name"],
@@ -143,7 +132,7 @@ def _node(entry: Any, position: int, faults: list[str]) -> Node:
         attributes={key: str(value) for key, value in written_attributes(entry).items()},
         subgraphs=[_graph(inner, faults) for inner in entry.get("subgraphs", [])],
         origin=Origin(position, entry["name"]),
-        native=Record(entry),
+        native=NodeRecord(entry),
     )
 
 
@@ -177,7 +166,7 @@ def _with_implied_states(nodes: list[Node]) -> list[Node]:
             for suffix in IMPLIED_STATES:
                 name = node.name + suffix
                 state = Node("null", name, Role.PARAMETER, origin=Origin(-1, name))
-                state.native = Record(implied=True)
+                state.native = NodeRecord(implied=True)
                 node.inputs.append(Value(state))
                 complete.append(state)
         complete.append(node)

@@ -3,8 +3,9 @@
 import json
 from itertools import accumulate
 
+from modelfix.analysis.mxnet.records import Json, graph_fields, node_record
 from modelfix.graph import Graph, Node, Value
-from modelfix.importers.mxnet.symbol import IMPLIED_STATES, Json, written_attributes
+from modelfix.importers.mxnet.symbol import IMPLIED_STATES, written_attributes
 
 # MXNet's parser does not read \u escapes.
 _as_text = json.JSONEncoder(ensure_ascii=False).encode
@@ -23,13 +24,13 @@ def symbol_bytes(graph: Graph) -> bytes:
 def _still_implied(graph: Graph) -> set[Node]:
     """The states that MXNet would still find by their BatchNorm's name, and for it alone."""
     implied: set[Node] = set()
-    if not any(node.native.implied for node in graph.nodes):
+    if not any(node_record(node).implied for node in graph.nodes):
         return implied
     readers = graph.readers()
     for node in graph.nodes:
         states = [value.node for value in node.inputs[3:]]
         if [state.name for state in states] == [node.name + end for end in IMPLIED_STATES] and all(
-            state.native.implied and len(readers[state]) == 1 for state in states
+            node_record(state).implied and len(readers[state]) == 1 for state in states
         ):
             implied.update(states)
     return implied
@@ -39,7 +40,7 @@ def _document(graph: Graph) -> Json:
     left_out = _still_implied(graph)
     nodes = [node for node in graph.nodes if node not in left_out]
     position = {node: index for index, node in enumerate(nodes)}
-    document = dict(graph.native)
+    document = dict(graph_fields(graph))
     default_version = document["heads"][0][2:] and [0]
 
     def edges(values: list[Value], written: list[list[int]]) -> list[list[int]]:
@@ -48,7 +49,7 @@ def _document(graph: Graph) -> Json:
         return [[position[v.node], v.port, *rest] for v, rest in zip(kept, versions, strict=False)]
 
     def entry(node: Node) -> Json:
-        written = node.native.fields
+        written = node_record(node).fields
         fields = {**written, "op": node.op, "name": node.name}
         fields["inputs"] = edges(node.inputs, written.get("inputs", []))
         stored = {key: str(value) for key, value in written_attributes(written).items()}
@@ -66,6 +67,6 @@ def _document(graph: Graph) -> Json:
     document["arg_nodes"] = [position[node] for node in nodes if node.is_variable]
     document["heads"] = edges(graph.outputs, document["heads"])
     if "node_row_ptr" in document:
-        counts = (node.native.output_count for node in nodes)
+        counts = (node_record(node).output_count for node in nodes)
         document["node_row_ptr"] = list(accumulate(counts, initial=0))
     return document

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TypeProto, checker, helper, numpy_helper, shape_inference
 
 from modelfix.analysis.onnx.protos import all_graphs, all_names
-from modelfix.analysis.onnx.records import tensor_name
+from modelfix.analysis.onnx.records import node_record, tensor_name
 from modelfix.faults import BROKEN_GRAPH, NOT_A_MODEL
 from modelfix.findings import Refusal, counted, listed
 from modelfix.graph import Graph, Model, Node, Value
@@ -51,14 +51,15 @@ class OnnxModel(Model):
     def output_names(self, node: Node, name: str) -> list[str]:
         if node.is_variable:
             return []
-        suffix, record = name.removeprefix(node.name), node.native
+        suffix, record = name.removeprefix(node.name), node_record(node)
         return [n + suffix for port, n in enumerate(record.outputs) if n and port != record.main]
 
     def rename(self, node: Node, name: str) -> None:
         """A node's other outputs get the same suffix."""
         if not node.is_variable:
             suffix = name.removeprefix(node.name)
-            node.native.outputs = [each and each + suffix for each in node.native.outputs]
+            record = node_record(node)
+            record.outputs = [output + suffix if output else "" for output in record.outputs]
         super().rename(node, name)
 
     def identity(self, value: Value, name: str) -> Node:

@@ -5,7 +5,13 @@ from collections.abc import Callable
 from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from modelfix.analysis.onnx.protos import subgraphs
-from modelfix.analysis.onnx.records import ABSENT, GraphRecord, tensor_name, values_of
+from modelfix.analysis.onnx.records import (
+    ABSENT,
+    graph_record,
+    node_record,
+    tensor_name,
+    values_of,
+)
 from modelfix.graph import Graph, Node, Value
 from modelfix.importers.onnx.tensors import OnnxWeight
 
@@ -16,7 +22,7 @@ REBUILT_FIELDS = ("node", "initializer", "sparse_initializer", "input", "output"
 
 def fill_graph(proto: GraphProto, graph: Graph, naming: Naming = tensor_name) -> None:
     """`proto` is a copy of the graph's old message, or of its shell."""
-    record: GraphRecord = graph.native
+    record = graph_record(graph)
     for field in REBUILT_FIELDS:
         proto.ClearField(field)
     for node in graph.nodes:
@@ -47,9 +53,9 @@ def _add_weight(graph: GraphProto, weight: OnnxWeight, name: str) -> None:
 
 def _add_operator(graph: GraphProto, node: Node, naming: Naming) -> None:
     proto = graph.node.add()
-    proto.CopyFrom(node.native.proto)
-    if proto.name != node.native.label:
-        proto.name = node.native.label
+    proto.CopyFrom(node_record(node).proto)
+    if proto.name != node_record(node).label:
+        proto.name = node_record(node).label
     proto.input[:] = ["" if value is ABSENT else naming(value) for value in node.inputs]
     for value in values_of(node):
         proto.output[value.port] = naming(value)

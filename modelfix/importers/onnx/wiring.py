@@ -8,7 +8,14 @@ from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from modelfix.analysis.onnx.operators import draws
 from modelfix.analysis.onnx.protos import dtype_name, sizes_of, subgraphs
-from modelfix.analysis.onnx.records import ABSENT, GraphRecord, NodeRecord, tensor_name, values_of
+from modelfix.analysis.onnx.records import (
+    ABSENT,
+    GraphRecord,
+    NodeRecord,
+    node_record,
+    tensor_name,
+    values_of,
+)
 from modelfix.graph import Graph, Node, Origin, Role, Value
 from modelfix.importers.onnx.tensors import OnnxWeight
 from modelfix.limits import NESTING
@@ -68,14 +75,14 @@ class Scope:
         return [*fed, *stored]
 
     def _wire(self, node: Node) -> None:
-        self._reader, proto = node, node.native.proto
+        self._reader, proto = node, node_record(node).proto
         node.inputs = [self._resolve(name) if name else ABSENT for name in proto.input]
         node.subgraphs = [Scope(inner, self._path, self).graph for inner in subgraphs(proto)]
         if len(set(node.inputs)) < len(node.inputs):
             self._read_twice.update(v for v, count in Counter(node.inputs).items() if count > 1)
         earlier = self._defined.get(node.name)
         if earlier and _are_alike(earlier[-1].node, node):
-            node.native.repeats = earlier[-1].node
+            node_record(node).repeats = earlier[-1].node
             return
         for value in values_of(node):
             self._defined[tensor_name(value)].append(value)
@@ -155,7 +162,7 @@ def operator(proto: NodeProto, position: int | None = None) -> Node:
 def _are_alike(first: Node, second: Node) -> bool:
     if first.op != second.op or first.inputs != second.inputs or first.is_variable:
         return False
-    one, other = first.native.proto, second.native.proto
+    one, other = node_record(first).proto, node_record(second).proto
     is_same = list(one.output) == list(other.output) and list(one.attribute) == list(
         other.attribute
     )

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from modelfix.analysis.onnx.records import graph_record
 from modelfix.findings import Finding, Rule, counted, listed
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ RULE = Rule("MF133", "initializer-as-input", __doc__, severity="warning", option
 
 
 def unlist_initializers(model: OnnxModel) -> Iterator[Finding]:
-    inputs = model.graph.native.inputs
+    inputs = graph_record(model.graph).inputs
     if stored := [node for node in inputs if node.weight]:
         for node in stored:
             del inputs[node]

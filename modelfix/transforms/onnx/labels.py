@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from modelfix.analysis.names import Namespace
+from modelfix.analysis.onnx.records import node_record
 from modelfix.findings import Finding, counted, listed
 from modelfix.transforms import duplicate_names
 
@@ -31,17 +32,17 @@ def keep_output_names(model: OnnxModel) -> Iterator[Finding]:
 def number_labels(model: OnnxModel) -> Iterator[Finding]:
     """onnxruntime refuses two nodes of one name, though the checker does not."""
     for graph in model.graphs():
-        nodes = [node for node in graph.nodes if not node.is_variable and node.native.label]
-        taken, counts, renames = {node.native.label for node in nodes}, Counter[str](), {}
+        nodes = [node for node in graph.nodes if not node.is_variable and node_record(node).label]
+        taken, counts, renames = {node_record(node).label for node in nodes}, Counter[str](), {}
         for node in nodes:
-            old = node.native.label
+            old = node_record(node).label
             counts[old] += 1
             if counts[old] > 1:
                 while f"{old}_{counts[old]}" in taken:
                     counts[old] += 1
-                node.native.label = f"{old}_{counts[old]}"
-                taken.add(node.native.label)
-                renames[node.native.label] = old
+                node_record(node).label = f"{old}_{counts[old]}"
+                taken.add(node_record(node).label)
+                renames[node_record(node).label] = old
         yield from _renamed(renames, "node", "that was taken")
 
 
@@ -58,7 +59,7 @@ def follow_requests(model: OnnxModel, renames: Mapping[str, str], prefix: str) -
         return prefix + name
 
     for graph in model.graphs() if renames or prefix else ():
-        for record in (node.native for node in graph.nodes if not node.is_variable):
+        for record in (node_record(node) for node in graph.nodes if not node.is_variable):
             record.label = record.label and changed(record.label)
             record.outputs = [name and changed(name) for name in record.outputs]
     return iter(())

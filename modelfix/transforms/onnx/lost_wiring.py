@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from modelfix.analysis.onnx.records import graph_record
 from modelfix.findings import Finding, Refusal, Rule, counted, listed
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ RULE = Rule("MF130", "lost-wiring", __doc__)
 
 
 def refuse_lost_wiring(model: OnnxModel) -> Iterator[Finding]:
-    lost = {name: why for graph in model.graphs() for name, why in graph.native.lost.items()}
+    lost = {name: why for graph in model.graphs() for name, why in graph_record(graph).lost.items()}
     if lost:
         lines = listed([f"{name} {why}" for name, why in lost.items()], "\n")
         message = (

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from modelfix.analysis.names import Namespace
+from modelfix.analysis.onnx.records import graph_record
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Graph, Node, Value
 
@@ -32,7 +33,7 @@ def reshape_slopes(model: OnnxModel) -> Iterator[Finding]:
     types, names = model.inferred_types(), Namespace(model, Graph(nodes, []))
     reads = Counter(value.node for node in nodes for value in node.inputs)
     reads.update(value.node for graph in graphs for value in graph.outputs)
-    reads.update(node for graph in graphs for node in graph.native.inputs)
+    reads.update(node for graph in graphs for node in graph_record(graph).inputs)
     added: dict[Node, list[Node]] = {}
     doubtful = []
     for node in layers:
@@ -71,5 +72,5 @@ def reshape_slopes(model: OnnxModel) -> Iterator[Finding]:
 
 def _forget_shape(graphs: list[Graph], weight: Node) -> None:
     for graph in graphs:
-        if weight.origin and graph.native.named.get(weight.origin.name) == Value(weight):
-            del graph.native.named[weight.origin.name]
+        if weight.origin and graph_record(graph).named.get(weight.origin.name) == Value(weight):
+            del graph_record(graph).named[weight.origin.name]

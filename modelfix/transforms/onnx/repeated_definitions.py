@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from modelfix.analysis.names import same_named
+from modelfix.analysis.onnx.records import graph_record, node_record
 from modelfix.findings import Finding, Rule, listed
 from modelfix.graph import Graph, Node
 
@@ -23,7 +24,9 @@ RULE = Rule("MF132", "repeated-definition", __doc__)
 def remove_repeats(model: OnnxModel) -> Iterator[Finding]:
     for graph in model.graphs():
         # Every reader already points at the first.
-        copies = [node for node in graph.nodes if not node.is_variable and node.native.repeats]
+        copies = [
+            node for node in graph.nodes if not node.is_variable and node_record(node).repeats
+        ]
         different = []
         for first, *twins in same_named(graph.variables):
             if all(_are_alike(graph, first, twin) for twin in twins):
@@ -42,13 +45,13 @@ def remove_repeats(model: OnnxModel) -> Iterator[Finding]:
             weights = {copy.weight for copy in copies}
             model.weights = [weight for weight in model.weights if weight not in weights]
             for copy in copies:
-                graph.native.inputs.pop(copy, None)
+                graph_record(graph).inputs.pop(copy, None)
             names = list(dict.fromkeys(copy.name for copy in copies))
             yield RULE.fixed(f"removed the exact copies of {listed(names)}", names)
 
 
 def _are_alike(graph: Graph, first: Node, twin: Node) -> bool:
     if not (first.weight and twin.weight):
-        return bool(graph.native.inputs[first].type == graph.native.inputs[twin].type)
+        return bool(graph_record(graph).inputs[first].type == graph_record(graph).inputs[twin].type)
     has_same_layout = (first.shape, first.dtype) == (twin.shape, twin.dtype)
     return has_same_layout and b"".join(first.weight.chunks()) == b"".join(twin.weight.chunks())

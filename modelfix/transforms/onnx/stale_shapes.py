@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from modelfix.analysis.onnx.records import tensor_name
+from modelfix.analysis.onnx.records import graph_record, tensor_name
 from modelfix.findings import Finding, Rule, counted, listed, shape_text
 
 if TYPE_CHECKING:
@@ -25,11 +25,11 @@ def refresh_shapes(model: OnnxModel) -> Iterator[Finding]:
     from modelfix.analysis.onnx.protos import sizes_of
 
     types = model.inferred_types()
-    infos = model.graph.native.inputs.values()
+    infos = graph_record(model.graph).inputs.values()
     free = {size for info in infos for size in sizes_of(info.type) or () if isinstance(size, str)}
     stale = {}
     for graph in model.graphs():
-        record = graph.native
+        record = graph_record(graph)
         inner = [(record.named.get(info.name), info) for info in record.value_info]
         for value, info in inner:
             if value in types and (how := _conflict(info.type, types[value], free)):
@@ -44,7 +44,7 @@ def refresh_shapes(model: OnnxModel) -> Iterator[Finding]:
                 info.type.CopyFrom(types[value])
     if not stale:
         return
-    for record in (graph.native for graph in model.graphs()):
+    for record in (graph_record(graph) for graph in model.graphs()):
         # One stale record makes all doubtful. Those stay that nothing else can supply.
         record.value_info = [i for i in record.value_info if record.named.get(i.name) not in types]
     lines = listed([f"{name} {how}" for name, how in stale.items()], "\n")

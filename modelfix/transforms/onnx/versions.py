@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from modelfix.analysis.onnx.operators import SILENT_CHANGES
+from modelfix.analysis.onnx.records import graph_record, node_record
 from modelfix.findings import Finding, Refusal, Rule, listed
 from modelfix.graph import Node
 
@@ -41,7 +42,9 @@ def settle_versions(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
     yield from _import_domains(model)
 
     old, opset = model.shell.ir_version, model.opset or versions.SAFE_OPSET
-    unlisted = any(n.weight and n not in model.graph.native.inputs for n in model.graph.nodes)
+    unlisted = any(
+        n.weight and n not in graph_record(model.graph).inputs for n in model.graph.nodes
+    )
     if old < 3 or (old == 3 and unlisted):
         model.shell.ir_version = max(4, versions.lowest_ir(opset))
     elif old > versions.readable_ir(old):
@@ -62,9 +65,9 @@ def _find_opset(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
     from modelfix.analysis.onnx import versions
 
     nodes = _operators(model)
-    if model.shell.opset_import and all(node.native.proto.domain for node in nodes):
+    if model.shell.opset_import and all(node_record(node).proto.domain for node in nodes):
         return  # It has operators of other domains alone.
-    protos = [node.native.proto for node in nodes]
+    protos = [node_record(node).proto for node in nodes]
     tried = [asked] if asked else range(versions.OLDEST_OPSET, versions.SAFE_OPSET + 1)
     fitting = versions.fitting_opsets(protos, "", tried)
     newest = versions.newest_opset_of(model.shell.ir_version)
@@ -121,7 +124,7 @@ def _lower_opset(model: OnnxModel, old: int, asked: int | None) -> Finding:
 def _import_domains(model: OnnxModel) -> Iterator[Finding]:
     from modelfix.analysis.onnx.versions import fitting_opsets
 
-    protos = [node.native.proto for node in _operators(model)]
+    protos = [node_record(node).proto for node in _operators(model)]
     stated = {"", "ai.onnx", *(each.domain for each in model.shell.opset_import)}
     for domain in sorted({proto.domain for proto in protos} - stated):
         version = min(fitting_opsets(protos, domain, range(1, 6)), default=1)
