@@ -9,22 +9,30 @@ from modelfix.graph import Graph, Node, Role
 
 @dataclass(frozen=True)
 class Block:
-    """`calls[k][i]` is the block's node `i` in call `k`."""
+    """A group of nodes that the graph holds several times, with the same names and parameters.
+
+    `calls[k][i]` is the block's node `i` in call `k`.
+    """
 
     calls: list[list[Node]]
 
     @property
     def name(self) -> str:
+        """A name for messages: the scope that the nodes share, or else the first and last node."""
         names = [node.name for node in self.calls[0]]
         return common_scope(names) or f"{names[0]} to {names[-1]}"
 
     @property
     def parameters(self) -> list[Node]:
+        """The parameters that every call reads, each listed once."""
         return list(dict.fromkeys(source for node in self.calls[0] for source in _weights(node)))
 
 
 def shared_blocks(graph: Graph) -> list[Block]:
-    """Connected runs of nodes that repeat with the same names, attributes and parameters."""
+    """Return each connected group of nodes that repeats with its names, attributes and parameters.
+
+    A group that reads no parameter is no block.
+    """
     repeats = _repeats(graph)
     partners = _partners(repeats)
     position = {node: index for index, node in enumerate(graph.nodes)}
@@ -53,6 +61,7 @@ def _weights(node: Node) -> tuple[Node, ...]:
 
 
 def _repeats(graph: Graph) -> list[list[Node]]:
+    """Return the groups of operators that agree in name, op, attributes and parameters."""
     groups = defaultdict(list)
     repeated = {node for group in same_named(graph.nodes) for node in group}
     for node in graph.nodes:
@@ -63,7 +72,10 @@ def _repeats(graph: Graph) -> list[list[Node]]:
 
 
 def _partners(repeats: list[list[Node]]) -> defaultdict[int, list[tuple[int, dict[Node, Node]]]]:
-    """For each group, those whose nodes are wired to its own one to one, with that pairing."""
+    """Map each group's index in `repeats` to the groups that are wired to it one to one.
+
+    A partner is given by its index, and by a map from this group's nodes to the partner's.
+    """
     group_of = {node: index for index, nodes in enumerate(repeats) for node in nodes}
     partners = defaultdict(list)
     for index, nodes in enumerate(repeats):

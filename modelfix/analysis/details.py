@@ -9,10 +9,14 @@ from modelfix.findings import Finding
 from modelfix.graph import Graph, Model, Node
 from modelfix.results import DrawnNode
 
-MARKED_NODES, DRAWN_NODES, STEPS, DRAWINGS = 4, 14, 2, 30
+# A drawing starts from this many of a finding's nodes, and grows by some steps up to a size.
+MARKED_NODES, STEPS, DRAWN_NODES = 4, 2, 14
+# Only this many findings get a drawing.
+DRAWINGS = 30
 
 
 def renames(model: Model) -> tuple[tuple[str, str], ...]:
+    """Return the old and the new name of each node and weight that was renamed."""
     pairs = [pair for graph in model.graphs() for pair in map(_old_and_new, graph.nodes)]
     pairs += [(weight.stored_key, weight.key) for weight in model.weights]
     return tuple(dict.fromkeys((old, new) for old, new in pairs if old != new))
@@ -21,25 +25,36 @@ def renames(model: Model) -> tuple[tuple[str, str], ...]:
 def drawings(
     models: Sequence[Model], findings: Sequence[Finding]
 ) -> tuple[tuple[DrawnNode, ...], ...]:
-    """One for each finding, from the first graph that has its nodes. It may be empty."""
+    """Return the nodes to draw for each finding, from the first graph that has any that it names.
+
+    A drawing is empty if no graph has such a node, or if the finding is not among the first
+    `DRAWINGS`.
+    """
     graphs = [graph for model in models for graph in model.graphs()]
-    index = cache(_Index)
+    index_of = cache(_Index)
+
+    def draw(finding: Finding) -> tuple[DrawnNode, ...]:
+        for graph in graphs:
+            if drawing := index_of(graph).around(finding.nodes):
+                return drawing
+        return ()
+
     return tuple(
-        next(filter(None, (index(graph).around(finding.nodes) for graph in graphs)), ())
-        if number < DRAWINGS
-        else ()
-        for number, finding in enumerate(findings)
+        draw(finding) if number < DRAWINGS else () for number, finding in enumerate(findings)
     )
 
 
 def _old_and_new(node: Node) -> tuple[str, str]:
-    """An ONNX node's origin is its own name, while the graph knows it by its first output's."""
+    """Return a node's name in the source file, and its name now."""
     if isinstance(node.native, NodeRecord):
+        # An ONNX `Node` is named after its first output, but `origin` has the operator's own name.
         return next(filter(None, node.native.proto.output), node.name), node.name
     return node.origin.name if node.origin else node.name, node.name
 
 
 class _Index:
+    """Finds a graph's nodes by their old or new names, and their neighbours."""
+
     def __init__(self, graph: Graph) -> None:
         self._position = {node: place for place, node in enumerate(graph.nodes)}
         self._readers = graph.readers()
@@ -49,6 +64,7 @@ class _Index:
                 self._named[name].append(node)
 
     def around(self, names: Sequence[str]) -> tuple[DrawnNode, ...]:
+        """Return the named nodes and their surroundings in the graph's order, ready to draw."""
         marked = list(dict.fromkeys(n for name in names for n in self._named.get(name, ())))
         shown = dict.fromkeys(marked[:MARKED_NODES])
         for _ in range(STEPS):

@@ -9,7 +9,7 @@ from modelfix.graph import Graph, Model, Node
 
 
 def same_named(nodes: Iterable[Node]) -> list[list[Node]]:
-    """The groups of two or more nodes that have one name."""
+    """Return the groups of two or more nodes that share a name."""
     groups = defaultdict(list)
     for node in nodes:
         groups[node.name].append(node)
@@ -17,7 +17,7 @@ def same_named(nodes: Iterable[Node]) -> list[list[Node]]:
 
 
 def common_scope(names: Sequence[str]) -> str:
-    """The whole words that all the names start with."""
+    """Return the whole words that all the names start with: `net` for `net_a` and `net_b`."""
     if len(set(names)) == 1:
         return names[0]
     words = [re.split(r"(?<=[_/.])", name) for name in names]
@@ -26,7 +26,7 @@ def common_scope(names: Sequence[str]) -> str:
 
 
 class Namespace:
-    """The names in use in one graph, from which to draw new ones that collide with none."""
+    """The names in use in one graph. It hands out new names that collide with none of them."""
 
     def __init__(self, model: Model, graph: Graph) -> None:
         self._model = model
@@ -36,10 +36,14 @@ class Namespace:
             self._taken.update(self.claims(node, node.name))
 
     def claims(self, node: Node, name: str) -> list[str]:
+        """Return the names that `node` would occupy if it were called `name`, its outputs' too."""
         return [name, *self._model.output_names(node, name)]
 
     def suffix(self, nodes: Sequence[Node], word: str = "") -> str:
-        """Reserve the first of `_<word>2`, `_<word>3`... that makes a free name for each node."""
+        """Return the first of `_<word>2`, `_<word>3`... that gives every node a free name.
+
+        The new names count as taken from then on. The nodes are not renamed.
+        """
         series = (nodes[0].name, word)
         while True:
             self._last_number[series] += 1

@@ -4,6 +4,7 @@ from modelfix.graph import PartialShape
 
 
 def compatible(one: PartialShape | None, other: PartialShape | None) -> bool:
+    """Return whether two shapes can be the same. An unknown shape or size fits any other."""
     if one is None or other is None:
         return True
     if len(one) != len(other):
@@ -12,7 +13,7 @@ def compatible(one: PartialShape | None, other: PartialShape | None) -> bool:
 
 
 def combined(one: PartialShape | None, other: PartialShape | None) -> PartialShape | None:
-    """All that two shapes say. Where they disagree, the first stands."""
+    """Return `one` with its unknown sizes filled in from `other`. In a conflict, `one` wins."""
     if one is None:
         return other
     if other is None or len(one) != len(other):

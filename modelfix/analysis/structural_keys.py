@@ -1,9 +1,10 @@
-"""Read the keys of Gluon's `save_parameters`, such as `features.0.weight`, as a graph's names.
+"""Pair the keys of Gluon's `save_parameters`, such as `features.0.weight`, with a graph's names.
 
-Shapes sort the layers into kinds. Among layers of one kind there are two witnesses of the order:
-Gluon numbers layers as they are made and saves them as they are attached, and a Sequential runs
-its children by their index. A reading stands if one witness speaks for it and none against it.
-Where both are silent, other layers may show which scope of the graph is which attribute.
+These keys are paths of Python attributes, which the graph does not record. Shapes sort the layers
+into kinds. Two clues give the order within a kind: Gluon numbers layers as they are made and saves
+them as they are attached, and a Sequential runs its children by their index. An order is accepted
+if one clue supports it and neither contradicts it. Where neither applies, other layers may show
+which scope of the graph is which attribute.
 """
 
 import re
@@ -18,11 +19,15 @@ _UNFUSED_CELL = re.compile(r"(.*)_unfused\.([0-9]+)\.(?:([lr])_cell\.)?(\w+)")
 
 
 def is_structural(weights: list[Weight]) -> bool:
+    """Return whether any key looks like a path of attributes, as `save_parameters` writes."""
     return any("." in weight.key for weight in weights)
 
 
 def structural_readings(variables: list[Node], weights: list[Weight]) -> list[Reading]:
-    """The one reading, two of several if the files do not settle it, or none."""
+    """Return the readings that give each parameter a weight of its shape.
+
+    There is one if the order is settled, none if nothing fits, and two examples if it is ambiguous.
+    """
     kept = {node.name: node.weight for node in variables if node.weight}
     unused = [weight for weight in weights if weight.key not in kept]
     stored = layers(((weight.key, weight) for weight in unused), _split_key)
@@ -32,8 +37,8 @@ def structural_readings(variables: list[Node], weights: list[Weight]) -> list[Re
         part = next((part for part in parts if name.endswith(part)), "")
         return name.removesuffix(part), part
 
-    lost = ((n.name, n) for n in variables if n.role is Role.PARAMETER and not n.weight)
-    wanted = layers(lost, split_name)
+    unbound = ((n.name, n) for n in variables if n.role is Role.PARAMETER and not n.weight)
+    wanted = layers(unbound, split_name)
     # Python before 3.6 saved in no order, which scatters the parts of a layer.
     in_saved_order = [weight for layer in stored.values() for weight in layer.values()] == unused
     pairs: dict[str, str] = {}
@@ -45,12 +50,16 @@ def structural_readings(variables: list[Node], weights: list[Weight]) -> list[Re
         if len(keys) != len(names):
             return []
         if not in_saved_order:
+            # Sort by path, with indices as numbers and before the named attributes.
             keys.sort(key=lambda key: [(not p.isdecimal(), p.zfill(9)) for p in key.split(".")])
         ordered, questions = _in_order(names, keys, in_saved_order)
-        pairs |= dict(zip(ordered, keys, strict=True))
-        settled |= {} if questions else dict(zip(ordered, keys, strict=True))
+        paired = dict(zip(ordered, keys, strict=True))
+        pairs |= paired
+        if not questions:
+            settled |= paired
         open_questions += questions
-    doubts = [
+    # Each of these exchanges the keys of two layers whose order nothing settles.
+    swaps = [
         {one: pairs[other], other: pairs[one]}
         for one, other, disputed in open_questions
         if disputed or not _scopes_agree((one, other), (pairs[one], pairs[other]), settled)
@@ -66,10 +75,13 @@ def structural_readings(variables: list[Node], weights: list[Weight]) -> list[Re
 
     if not is_complete(variables, reading(pairs)):
         return []
-    return [reading(pairs | swap) for swap in ({}, *doubts[:1])]
+    if swaps:
+        return [reading(pairs), reading(pairs | swaps[0])]
+    return [reading(pairs)]
 
 
 def _split_key(key: str) -> tuple[str, str]:
+    """Return a key's layer and part: `features.0` and `weight` for `features.0.weight`."""
     if cell := _UNFUSED_CELL.fullmatch(key):
         return cell[1].rstrip("."), f"{cell[3] or 'l'}{cell[2]}_{cell[4]}"
     layer, _, part = key.rpartition(".")
@@ -79,7 +91,7 @@ def _split_key(key: str) -> tuple[str, str]:
 def _kinds(
     wanted: dict[str, dict[str, Node]], stored: dict[str, dict[str, Weight]]
 ) -> list[tuple[list[str], list[str]]]:
-    """Groups of the graph's layers and of stored layers that could be taken for each other."""
+    """Return groups of the graph's layers, each with the stored layers that fit their shapes."""
     alike = defaultdict(list)
     for name, nodes in wanted.items():
         alike[frozenset((part, node.shape) for part, node in nodes.items())].append(name)
@@ -87,6 +99,7 @@ def _kinds(
     for same in alike.values():
         names = set(same)
         keys = {key for key, parts in stored.items() if layer_fits(wanted[same[0]], parts)}
+        # Two groups that compete for a stored layer become one.
         for other in [kind for kind in kinds if kind[1] & keys]:
             kinds.remove(other)
             names, keys = names | other[0], keys | other[1]
@@ -98,7 +111,10 @@ def _kinds(
 
 
 def _without_copies(keys: list[str], stored: dict[str, dict[str, Weight]]) -> list[str]:
-    """A layer that is attached in two places is saved twice."""
+    """Return the first key of each set of stored layers that have the same bytes.
+
+    Gluon saves a layer twice if it is attached in two places.
+    """
     first: dict[tuple[bytes, ...], str] = {}
     for key in keys:
         first.setdefault(tuple(b"".join(part.chunks()) for part in stored[key].values()), key)
@@ -108,16 +124,22 @@ def _without_copies(keys: list[str], stored: dict[str, dict[str, Weight]]) -> li
 def _in_order(
     names: list[str], keys: list[str], saved_order: bool
 ) -> tuple[list[str], list[tuple[str, str, bool]]]:
-    """The layers in the order of `keys`, and the neighbours whose order is open or is disputed."""
+    """Return the layers' names in the order of their `keys`, and the doubts about that order.
+
+    `names` come in the order in which the graph runs them. A doubt is two neighbouring names and a
+    flag, which is True if the clues contradict each other and False if there is no clue.
+    """
     run_order = {name: place for place, name in enumerate(names)}
     families = defaultdict(list)
     for name in sorted(names, key=counters, reverse=True):
         families[counters(name)[0]].append(name)
+    # Each family keeps its places in the run order, and fills them by ascending number.
     ordered = [families[counters(name)[0]].pop() for name in names]
     questions = []
     for (name, key), (next_name, next_key) in pairwise(zip(ordered, keys, strict=True)):
         if _in_one_sequence(key, next_key):
-            questions += [(name, next_name, True)] * (run_order[name] > run_order[next_name])
+            if run_order[name] > run_order[next_name]:
+                questions.append((name, next_name, True))
         elif not saved_order or counters(name)[0] != counters(next_name)[0]:
             if named := _by_own_names(names, keys):
                 return named, []
@@ -126,7 +148,11 @@ def _in_order(
 
 
 def _scopes_agree(names: tuple[str, str], keys: tuple[str, str], settled: dict[str, str]) -> bool:
-    """Whether settled layers put the scopes of the two names under the attributes of their keys."""
+    """Return whether the `settled` layers confirm that two names go with two keys in this order.
+
+    They do if at least one of them links a name's scope to its key's attribute, and none links it
+    to the other key's.
+    """
     scopes, attributes = _branches(*names, "_"), _branches(*keys, ".")
     links = {
         (ours, theirs)
@@ -138,20 +164,24 @@ def _scopes_agree(names: tuple[str, str], keys: tuple[str, str], settled: dict[s
 
 
 def _branches(one: str, other: str, separator: str) -> list[str]:
-    """Each of two paths, as far as the first step in which they differ."""
+    """Return each of two paths up to and including the first step in which they differ."""
     paths = [path.split(separator) for path in (one, other)]
     depth = next(n for n, (a, b) in enumerate(zip_longest(*paths), start=1) if a != b)
     return [separator.join(path[:depth]) + separator for path in paths]
 
 
 def _in_one_sequence(key: str, other: str) -> bool:
+    """Return whether two keys first differ in an index, as the children of a Sequential do."""
     steps = zip_longest(key.split("."), other.split("."), fillvalue="")
     first, second = next((a, b) for a, b in steps if a != b)
     return first.isdecimal() and second.isdecimal()
 
 
 def _by_own_names(names: list[str], keys: list[str]) -> list[str] | None:
-    """The order where each layer's prefix repeats its attribute: `self.query`, `query_`."""
+    """Return the names in the order of `keys`, if each ends with its key, and otherwise None.
+
+    That is so where a layer's prefix repeats its attribute, as `query_` does for `self.query`.
+    """
     ordered = []
     for key in keys:
         ending = f"_{key.replace('.', '_')}_"

@@ -1,4 +1,4 @@
-"""Whether the weights are the ones that the graph needs."""
+"""Check that each parameter of a graph has a stored tensor of the right shape."""
 
 import shlex
 from collections.abc import Iterator
@@ -10,11 +10,15 @@ from modelfix.graph import Model, Node, Role
 
 
 def weight_faults(model: Model, needed: set[str] | None) -> Iterator[Finding]:
-    """Missing and wrong-shaped weights: errors for the `needed` variables, else warnings."""
+    """Yield findings for the weights that are missing or have the wrong shape.
+
+    They are errors for the variables named in `needed`, and warnings for the rest. If `needed` is
+    None, all are errors.
+    """
     parameters = [node for node in model.graph.variables if node.role is Role.PARAMETER]
-    vital = [node for node in parameters if needed is None or node.name in needed]
-    spare = [node for node in parameters if needed is not None and node.name not in needed]
-    groups: list[tuple[list[Node], Severity]] = [(vital, "error"), (spare, "warning")]
+    required = [node for node in parameters if needed is None or node.name in needed]
+    unneeded = [node for node in parameters if needed is not None and node.name not in needed]
+    groups: list[tuple[list[Node], Severity]] = [(required, "error"), (unneeded, "warning")]
     for nodes, severity in groups:
         if missing := [node.name for node in nodes if not node.weight]:
             message = _missing_message(model, missing, len(parameters))
@@ -29,6 +33,10 @@ def weight_faults(model: Model, needed: set[str] | None) -> Iterator[Finding]:
 
 
 def wrong_shapes(misfits: dict[str, str], severity: Severity = "error") -> Finding:
+    """Return the finding for weights of the wrong shape.
+
+    `misfits` maps each weight's name to the rest of its sentence, which says what is wrong.
+    """
     lines = listed([f"{name} {how}" for name, how in misfits.items()], "\n")
     message = (
         f"the graph needs another shape for {counted(len(misfits), 'weight')}\n{lines}\n"

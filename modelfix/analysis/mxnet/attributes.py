@@ -1,8 +1,8 @@
-"""MXNet writes every attribute as a string. These read them as MXNet does, or raise ValueError."""
+"""Parse MXNet's attributes, which are all strings. Text that does not parse raises ValueError."""
 
 import re
 
-# By MXNet's type flag.
+# The index of each type is the number that MXNet's files have for it.
 DTYPES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"),
     *("int16", "uint16", "uint32", "uint64", "bfloat16"),
@@ -10,6 +10,7 @@ DTYPES = (
 
 
 def boolean(text: str) -> bool:
+    """Return the value of `True`, `False`, `1` or `0`, in any letter case."""
     word = text.strip().lower()
     if word not in ("true", "1", "false", "0"):
         raise ValueError(text)
@@ -17,6 +18,7 @@ def boolean(text: str) -> bool:
 
 
 def integer(text: str) -> int:
+    """Return the value of an integer that fits 64 bits."""
     # Python 2 wrote long integers as 100L.
     number = int(text.strip().removesuffix("L"))
     if not -(2**63) <= number < 2**63:
@@ -25,10 +27,11 @@ def integer(text: str) -> int:
 
 
 def items(text: str) -> list[str]:
-    """The parts of `(1, 2)`, `[1,2]`, `(1,)` or a bare `1`."""
+    """Return the elements of a tuple written as `(1, 2)`, `[1,2]`, `(1,)` or a bare `1`."""
     inner = re.sub(r"^\s*[(\[]|,?\s*[)\]]\s*$", "", text)
     return [part.strip() for part in inner.split(",")] if inner.strip() else []
 
 
 def integers(text: str) -> tuple[int, ...]:
+    """Return the values of a tuple of integers, such as a shape."""
     return tuple(map(integer, items(text)))

@@ -1,6 +1,6 @@
 """First guesses at an input's rank and type, from the first layers that it reaches."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 
 from modelfix.analysis.mxnet.attributes import integer, items
@@ -9,6 +9,7 @@ from modelfix.graph import Node, PartialShape
 
 Readers = Mapping[Node, list[tuple[Node, int]]]
 
+# The ranks to try for an input whose rank is unknown, the likeliest first.
 RANKS = (2, 3, 4, 1, 5)
 _RANK_CHANGERS = frozenset(
     (
@@ -21,12 +22,17 @@ _TYPED_LAYERS = frozenset(("Convolution", "Deconvolution", "FullyConnected", "RN
 
 
 def likely_shape(variable: Node, readers: Readers) -> PartialShape:
-    """A rank, with sizes to start from. Even declared ones are those of training, and no limit."""
+    """Return a first guess at an input's shape, with None for each size that is unknown.
+
+    A declared shape is used without its batch size. Its other sizes are those of training, so they
+    are a starting point and no limit.
+    """
     if variable.shape:
         return (None, *variable.shape[1:])
-    if any(slot and node.op.startswith("Sequence") for node, slot in readers.get(variable, ())):
+    # The second input of SequenceMask and its like holds one length for each sequence.
+    if any(slot > 0 and node.op.startswith("Sequence") for node, slot in readers.get(variable, ())):
         return (None,)
-    for node, op in _following(variable, readers, _RANK_CHANGERS.__contains__):
+    for node, op in _following(variable, readers, stop_at=_RANK_CHANGERS):
         if kernel := items(node.attributes.get("kernel", "")):
             return (None,) * (len(kernel) + 2)
         if op == "RNN" or node.attributes.get("flatten") in ("False", "0"):
@@ -34,21 +40,21 @@ def likely_shape(variable: Node, readers: Readers) -> PartialShape:
         codes = items(node.attributes.get("shape", "")) if op == "Reshape" else []
         if node.inputs[0].node is variable and len(codes) > 2 and "-1" not in codes[:1]:
             # Most often such a Reshape only puts in an axis of size 1.
-            sizes = [code for place, code in enumerate(codes) if code != "1" or not place]
-            with suppress(ValueError):  # The lowering reports it.
+            sizes = [code for place, code in enumerate(codes) if code != "1" or place == 0]
+            with suppress(ValueError):  # A bad shape is reported when it is lowered.
                 return tuple(size if size > 0 else None for size in map(integer, sizes))
     return (None,) * RANKS[0]
 
 
 def takes_any_rank(variable: Node, readers: Readers) -> bool:
-    """Whether all that reads the input flattens or reshapes it at once."""
+    """Return whether an input declares no shape, and all its readers flatten or reshape it."""
     ops = {canonical(node.op) for node, _ in readers.get(variable, ())}
     return not variable.shape and bool(ops) and ops <= {"Reshape", "Flatten", "FullyConnected"}
 
 
 def likely_dtype(variable: Node, readers: Readers) -> str:
-    """MXNet gives an input the type of the weights that it meets."""
-    for node, op in _following(variable, readers, _TYPE_CHANGERS.__contains__):
+    """Return a guess at an input's type. MXNet gives it that of the first weights it meets."""
+    for node, op in _following(variable, readers, stop_at=_TYPE_CHANGERS):
         if op == "_image_to_tensor":
             return variable.dtype or "uint8"
         if op in _TYPED_LAYERS and node.inputs[1:] and (weight := node.inputs[1].node.weight):
@@ -57,9 +63,12 @@ def likely_dtype(variable: Node, readers: Readers) -> str:
 
 
 def _following(
-    start: Node, readers: Readers, stops: Callable[[str], bool]
+    start: Node, readers: Readers, stop_at: Container[str]
 ) -> Iterator[tuple[Node, str]]:
-    """The operators after `start`, nearest first, as far as those that `stops` picks."""
+    """Yield each operator downstream of `start` with its canonical name, the nearest first.
+
+    An operator in `stop_at` is yielded, but the walk does not go past it.
+    """
     queue, seen = [start], {start}
     for source in queue:
         for node, _ in readers.get(source, ()):
@@ -67,5 +76,5 @@ def _following(
                 seen.add(node)
                 op = canonical(node.op)
                 yield node, op
-                if not stops(op):
+                if op not in stop_at:
                     queue.append(node)

@@ -1,4 +1,4 @@
-"""The other ways in which MXNet's releases have written their operators."""
+"""Map the operator names and attributes of every MXNet release to those of MXNet 1.9.1."""
 
 import re
 from functools import lru_cache
@@ -7,6 +7,7 @@ from typing import Any
 from modelfix.analysis.mxnet.records import graph_fields
 from modelfix.graph import Graph, Node
 
+# Each operator's canonical name, with its other names separated by spaces.
 _ALIASES = {
     "BatchNorm": "BatchNorm_v1 CuDNNBatchNorm _npx_batch_norm",
     "BlockGrad": "stop_gradient",
@@ -109,7 +110,8 @@ _CAMEL_CASE_ARITHMETIC = re.compile(
 
 @lru_cache(maxsize=1024)
 def canonical(op: str) -> str:
-    """The name that MXNet 1.9.1 gives to the operator."""
+    """Return the name that MXNet 1.9.1 registers for an operator, given any of its names."""
+    # Every other `_sparse_` name is an alias of the dense operator.
     if op != "_sparse_retain":
         op = op.removeprefix("_sparse_")
     if _CAMEL_CASE_ARITHMETIC.fullmatch(op):
@@ -118,7 +120,11 @@ def canonical(op: str) -> str:
 
 
 def current_attributes(node: Node, graph: Graph) -> dict[str, Any]:
-    """Before 0.9.5, the axis -1 of argmax and argmin meant all axes."""
+    """Return a node's attributes as MXNet 1.9.1 would write them.
+
+    Before 0.9.5, the axis -1 of argmax and argmin meant all axes. A file that states no version
+    counts as that old.
+    """
     if node.op in ("argmax", "argmin") and node.attributes.get("axis") == "-1":
         match graph_fields(graph):
             case {"attrs": {"mxnet_version": [_, int(version)]}} if version >= 905:

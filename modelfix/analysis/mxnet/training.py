@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from modelfix.analysis.mxnet.operators import canonical
 from modelfix.graph import Graph, Node, Role, Value
 
-# Their forward pass does not read the label, which is their second input.
+# Layers that join a prediction with its loss. Their forward pass does not read the label, which is
+# their second input.
 OUTPUT_LAYERS = frozenset(
     (
         *("SoftmaxOutput", "SVMOutput", "LinearRegressionOutput"),
@@ -16,53 +17,59 @@ _LABEL_READERS = OUTPUT_LAYERS | {
     *("CTCLoss", "WarpCTC", "softmax_cross_entropy", "_contrib_MultiBoxTarget"),
 }
 _LOSSES = frozenset(("MakeLoss", "make_loss"))
+# Operators that a hand-written loss applies to a prediction before it meets the label.
 _LOSS_ARITHMETIC = frozenset(
     ("log", "log_softmax", "negative", "clip", "_plus_scalar", "_rminus_scalar", "square")
 )
 
 
 def inference_inputs(node: Node) -> list[Value]:
+    """Return the inputs that a node reads at inference: all but an output layer's label."""
     return node.inputs[:1] if canonical(node.op) in OUTPUT_LAYERS else node.inputs
 
 
 def is_loss(node: Node) -> bool:
-    """A MakeLoss without a gradient is how older code marks a plain output."""
+    """Return whether a node is a MakeLoss that has a gradient.
+
+    Older code marks a plain output with a MakeLoss whose `grad_scale` is 0.
+    """
     return canonical(node.op) in _LOSSES and node.attributes.get("grad_scale") not in ("0", "0.0")
 
 
 def layers(graph: Graph) -> list[Node]:
-    """The nodes that read a parameter."""
+    """Return the nodes that read a parameter."""
     return [node for node in graph.nodes if any(v.node.role is Role.PARAMETER for v in node.inputs)]
 
 
 def labels(graph: Graph) -> list[Node]:
-    """Return the inputs that only losses read, whatever they are called."""
+    """Return the inputs that only losses read, or that no head needs, whatever they are called."""
     inputs = [node for node in graph.variables if node.role is Role.INPUT]
-    modelled = _needed(layers(graph))
-    label_slots = (node.inputs[1:2] for node in graph.nodes if canonical(node.op) in _LABEL_READERS)
+    feeds_layer = _needed(layers(graph))
+    label_readers = [node for node in graph.nodes if canonical(node.op) in _LABEL_READERS]
+    label_sources = [node.inputs[1].node for node in label_readers if len(node.inputs) > 1]
     losses = [node for node in graph.nodes if canonical(node.op) in _LOSSES]
-    supervising = _needed([*losses, *(value.node for slot in label_slots for value in slot)])
+    feeds_loss = _needed([*losses, *label_sources])
     heads = [value.node for value in graph.outputs]
-    predicting = _needed(head for head in heads if not _may_be_loss(head))
+    feeds_prediction = _needed(head for head in heads if not _may_be_loss(head))
     used = _needed(heads)
 
     def is_label(node: Node) -> bool:
         if node not in used:
             return True
-        return node in supervising and node not in modelled and node not in predicting
+        return node in feeds_loss and node not in feeds_layer and node not in feeds_prediction
 
     found = [node for node in inputs if is_label(node)]
-    # A graph must keep something to be fed.
+    # Not all inputs can be labels, since the graph needs data. Then only the unused ones count.
     return found if len(found) < len(inputs) else [node for node in found if node not in used]
 
 
 def layer_inputs(graph: Graph) -> set[Node]:
-    """Return all that the layers take their data from."""
+    """Return the nodes upstream of the first input, the data, of any layer."""
     return _needed(node.inputs[0].node for node in layers(graph))
 
 
 def needing(graph: Graph, sources: Iterable[Node]) -> set[Node]:
-    """The nodes that cannot be computed at inference without the sources."""
+    """Return the `sources` and all nodes that cannot be computed at inference without them."""
     reached = set(sources)
     for node in graph.nodes:
         if any(value.node in reached for value in inference_inputs(node)):
@@ -71,7 +78,12 @@ def needing(graph: Graph, sources: Iterable[Node]) -> set[Node]:
 
 
 def predictions(graph: Graph, supervised: set[Node]) -> list[Value]:
-    """What the network hands to its losses: the last tensors that need no label."""
+    """Return the tensors that the network hands to its losses.
+
+    `supervised` are the nodes that need a label. A prediction is read by one of them, needs no
+    label itself, and depends on both an input and a parameter. Arithmetic that belongs to the loss,
+    such as a final `log`, is taken off.
+    """
     fed = needing(graph, (node for node in graph.variables if node.role is Role.INPUT))
     learned = needing(graph, (node for node in graph.variables if node.role is Role.PARAMETER))
     found: dict[Value, None] = {}
@@ -83,6 +95,7 @@ def predictions(graph: Graph, supervised: set[Node]) -> list[Value]:
                 found[value] = None
 
     def restates_another(value: Value) -> bool:
+        """Return whether one-input operators alone compute the value from another prediction."""
         while len(value.node.inputs) == 1:
             value = value.node.inputs[0]
             if value in found:
@@ -98,6 +111,7 @@ def _may_be_loss(head: Node) -> bool:
 
 
 def _needed(nodes: Iterable[Node]) -> set[Node]:
+    """Return the nodes and all that they read at inference, directly or not."""
     seen = set(nodes)
     pending = list(seen)
     while pending:

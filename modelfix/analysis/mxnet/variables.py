@@ -12,7 +12,7 @@ from modelfix.graph import Graph, Node, PartialShape, Role
 
 BATCH_NORMS = ("BatchNorm", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU")
 
-# The input from which on an operator's inputs are its parameters, in order.
+# For each operator, the index of its first parameter. All later inputs are parameters too.
 _FIRST_PARAMETER = {
     **dict.fromkeys(BATCH_NORMS, 1),
     **dict.fromkeys(("Convolution", "Deconvolution", "FullyConnected", "Embedding"), 1),
@@ -43,16 +43,16 @@ def describe_variables(graph: Graph) -> None:
 
 
 def auxiliary_states(graph: Graph) -> set[Node]:
-    """The variables that MXNet stores under `aux:`."""
+    """Return the variables that MXNet stores under `aux:`, a BatchNorm's moving statistics."""
     norms = (node for node in graph.nodes if canonical(node.op) in BATCH_NORMS)
     return {source for node in norms for source, _ in node.inputs[3:]}
 
 
 def saved_inputs(graph: Graph, keys: Container[str]) -> set[Node]:
-    """Return the stored variables that seem to be inputs.
+    """Return the variables that seem to be inputs, though `keys` has a stored tensor for them.
 
-    A stored tensor is a weight. But if that leaves nothing to feed, all of an executor's arrays may
-    have been saved, with a batch and its labels.
+    A variable with a stored tensor is normally a weight. But if that leaves nothing to feed, all of
+    an executor's arrays may have been saved, with a batch and its labels.
     """
     inputs = {node for node in graph.variables if node.role is Role.INPUT}
     stored = {node for node in inputs if node.name in keys}
@@ -77,10 +77,11 @@ def _takes_parameter(node: Node, slot: int) -> bool:
         return slot == 1 and node.attributes.get("sample_type") == "bilinear"
     if op == "RNN":
         return slot == 1
-    return slot >= _FIRST_PARAMETER.get(op, slot + 1)
+    return op in _FIRST_PARAMETER and slot >= _FIRST_PARAMETER[op]
 
 
 def _needed_shape(node: Node, slot: int) -> PartialShape | None:
+    """Return the shape that a node's attributes imply for its parameter at input `slot`."""
     op, attributes = canonical(node.op), node.attributes
     is_weight = slot == _FIRST_PARAMETER.get(op)
     if op == "Embedding":

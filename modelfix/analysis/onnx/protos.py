@@ -1,4 +1,4 @@
-"""Walk ONNX's messages, and say where the bytes of a tensor lie that is not held in one."""
+"""Walk ONNX's protobuf messages, and locate the bytes of tensors that are stored outside them."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,18 +7,24 @@ from typing import NamedTuple
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
 CHUNK_BYTES = 1 << 22
-# A tensor that was left in the model's own file is external data with this key too: the number of
-# the field that held it.
+# The importer leaves a large tensor in the model's file, and points at it as external data. This
+# extra key marks such a tensor. Its value is the number of the protobuf field that held the bytes.
 EMBEDDED = "modelfix.field"
 
 
 class Extent(NamedTuple):
+    """The place of a tensor's bytes in a file.
+
+    `field` is the number of the protobuf field that holds them, or None for real external data.
+    """
+
     path: Path
     offset: int
     length: int
     field: int | None
 
     def chunks(self) -> Iterator[bytes]:
+        """Yield the bytes, a few megabytes at a time."""
         with self.path.open("rb") as file:
             file.seek(self.offset)
             for start in range(0, self.length, CHUNK_BYTES):
@@ -29,6 +35,7 @@ class Extent(NamedTuple):
 
 
 def extent_of(tensor: TensorProto, folder: Path) -> Extent | None:
+    """Return where a tensor's external data lies, or None if its message holds the values."""
     if tensor.data_location != TensorProto.EXTERNAL:
         return None
     entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -38,6 +45,7 @@ def extent_of(tensor: TensorProto, folder: Path) -> Extent | None:
 
 
 def point_at(tensor: TensorProto, **entries: object) -> None:
+    """Mark a tensor as external data, with `entries` such as its location, offset and length."""
     tensor.data_location = TensorProto.EXTERNAL
     del tensor.external_data[:]
     for key, value in entries.items():
@@ -45,18 +53,25 @@ def point_at(tensor: TensorProto, **entries: object) -> None:
 
 
 def hide_external_data(model: ModelProto) -> None:
-    """For the checker, which looks for no file whose name starts with #."""
+    """Set the location of every external tensor to `#`, so that onnx's checker seeks no file."""
     for tensor in all_tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             point_at(tensor, location="#")
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [g for a in node.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]
+    """Return the graphs in a node's attributes, such as the branches of an If."""
+    graphs: list[GraphProto] = []
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            graphs.append(attribute.g)
+        else:
+            graphs.extend(attribute.graphs)
+    return graphs
 
 
 def all_graphs(nodes: Iterable[NodeProto]) -> list[GraphProto]:
-    """The graphs within these nodes, at any depth."""
+    """Return the subgraphs of these nodes, at any depth."""
     graphs = [graph for node in nodes for graph in subgraphs(node)]
     for graph in graphs:
         graphs.extend(inner for node in graph.node for inner in subgraphs(node))
@@ -64,22 +79,28 @@ def all_graphs(nodes: Iterable[NodeProto]) -> list[GraphProto]:
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Yield the initializers and tensor attributes of a model, its subgraphs and its functions.
+
+    A sparse tensor yields its values and its indices.
+    """
     nodes = [node for function in model.functions for node in function.node]
     graphs = [model.graph, *all_graphs([*model.graph.node, *nodes])]
-    attributes = [a for function in model.functions for a in function.attribute_proto]
-    attributes += [a for n in (*nodes, *(n for g in graphs for n in g.node)) for a in n.attribute]
+    nodes += [node for graph in graphs for node in graph.node]
+    attributes = [each for function in model.functions for each in function.attribute_proto]
+    attributes += [each for node in nodes for each in node.attribute]
     sparse = [each for graph in graphs for each in graph.sparse_initializer]
     for graph in graphs:
         yield from graph.initializer
     for attribute in attributes:
         yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        sparse += [attribute.sparse_tensor] * attribute.HasField("sparse_tensor")
+        if attribute.HasField("sparse_tensor"):
+            sparse.append(attribute.sparse_tensor)
     for each in sparse:
         yield from (each.values, each.indices)
 
 
 def all_names(model: ModelProto) -> Iterator[str | bytes]:
-    """Protobuf gives a name as bytes where it is not UTF-8."""
+    """Yield the names in a model's graphs and tensors. One that is not UTF-8 comes as bytes."""
     yield from (each.domain for each in model.opset_import)
     for graph in (model.graph, *all_graphs(model.graph.node)):
         for node in graph.node:
@@ -92,6 +113,7 @@ def all_names(model: ModelProto) -> Iterator[str | bytes]:
 
 
 def dtype_name(data_type: int) -> str | None:
+    """Return numpy's name for an ONNX element type, "str" for strings, or None if unknown."""
     if data_type == TensorProto.STRING:
         return "str"
     known = data_type in helper.get_all_tensor_dtypes()
@@ -99,12 +121,15 @@ def dtype_name(data_type: int) -> str | None:
 
 
 def sizes_of(kind: TypeProto) -> tuple[int | str | None, ...] | None:
-    """A number, a name, or None for each size. Some tools write -1 or ? for a free one."""
+    """Return a tensor type's sizes, each a number, a name or None. No shape gives None."""
     if not kind.tensor_type.HasField("shape"):
         return None
-    return tuple(
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else (None if dim.dim_param in ("", "?", "None", "-1") else dim.dim_param)
-        for dim in kind.tensor_type.shape.dim
-    )
+    sizes: list[int | str | None] = []
+    for dim in kind.tensor_type.shape.dim:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            sizes.append(dim.dim_value)
+        elif dim.dim_param in ("", "?", "None", "-1"):  # How some tools write a dynamic axis.
+            sizes.append(None)
+        else:
+            sizes.append(dim.dim_param)
+    return tuple(sizes)

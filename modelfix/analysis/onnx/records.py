@@ -10,31 +10,36 @@ from modelfix.graph import Graph, Node, Value
 if TYPE_CHECKING:
     from onnx import NodeProto, ValueInfoProto
 
-# What an optional input that is left out reads. It is in no graph.
+# Stands in `Node.inputs` for an optional input that is left out. Its node is in no graph.
 ABSENT = Value(Node("", ""))
 
 
 @dataclass
 class NodeRecord:
-    """An operator. Its `Node` has the name of its output `main`, since ONNX wires by those names.
+    """What an operator keeps of its ONNX message.
 
-    `label` is what ONNX calls the node's name. An exact copy of an earlier node `repeats` it.
+    ONNX wires nodes by tensor names, so the operator's `Node` is named after one of its outputs.
     """
 
     proto: NodeProto
+    # What ONNX calls the node's name. It may be empty, and plays no part in the wiring.
     label: str
+    # The outputs' names, with "" for one that is left out. `tensor_name` gives the current name.
     outputs: list[str]
+    # The index of the output that the `Node` is named after: the first that is not left out.
     main: int = 0
+    # The earlier node of which this one is an exact copy.
     repeats: Node | None = None
 
 
 @dataclass
 class GraphRecord:
-    """`named` gives what each name of the file means, where it has just one definition."""
+    """What a graph keeps of its ONNX message: the declared types, and what its names meant."""
 
     inputs: dict[Node, ValueInfoProto] = field(default_factory=dict)
     outputs: list[ValueInfoProto] = field(default_factory=list)
     value_info: list[ValueInfoProto] = field(default_factory=list)
+    # The value behind each name that the source file defines exactly once.
     named: dict[str, Value] = field(default_factory=dict)
     # For each name whose readers cannot be assigned to its definitions: why not.
     lost: dict[str, str] = field(default_factory=dict)
@@ -63,7 +68,7 @@ def tensor_name(value: Value) -> str:
 
 
 def values_of(node: Node) -> list[Value]:
-    """The outputs that the node does not leave out."""
+    """Return a node's outputs, without the optional ones that it leaves out."""
     if node.is_variable:
         return [Value(node)]
     return [Value(node, port) for port, name in enumerate(node_record(node).outputs) if name]

@@ -7,12 +7,15 @@ from functools import cache
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-# Every onnxruntime that modelfix allows reads these, so most models need no question to it.
+# Every supported onnxruntime reads these versions, so only newer ones have to be tried on it.
 OLDEST_OPSET, SAFE_OPSET, SAFE_IR = 7, 21, 10
 
 
 def fitting_opsets(nodes: Iterable[NodeProto], domain: str, opsets: Iterable[int]) -> list[int]:
-    """Those in which every known operator has the inputs and attributes that its nodes have."""
+    """Return those of the `opsets` whose schemas accept the nodes' inputs and attributes.
+
+    Only the operators that onnx knows in `domain` are checked.
+    """
     forms = {
         (node.op_type, len(node.input), frozenset(each.name for each in node.attribute))
         for node in nodes
@@ -34,29 +37,36 @@ def _fits(op: str, inputs: int, attributes: frozenset[str], domain: str, opset: 
 
 
 def lowest_ir(opset: int) -> int:
-    return min((row[1] for row in helper.VERSION_TABLE if row[2] >= opset), default=onnx.IR_VERSION)
+    """Return the IR version of the first onnx release that had `opset`."""
+    # A row of the table starts with a release, its IR version and its newest opset.
+    ir_versions = [row[1] for row in helper.VERSION_TABLE if row[2] >= opset]
+    return min(ir_versions, default=onnx.IR_VERSION)
 
 
 def newest_opset_of(ir_version: int) -> int:
-    """The newest that a file of this IR version was likely written for."""
+    """Return the newest opset that was released with an IR version, up to `SAFE_OPSET`."""
     opsets = [row[2] for row in helper.VERSION_TABLE if row[1] == ir_version]
     return min(max(opsets, default=SAFE_OPSET), SAFE_OPSET)
 
 
 def readable_ir(wanted: int) -> int:
-    """`wanted`, or the newest below it that both the checker and the runtime read."""
+    """Return the newest IR version up to `wanted` that both onnx and onnxruntime read."""
     newer = range(min(wanted, onnx.IR_VERSION), SAFE_IR, -1)
     return next((ir for ir in newer if _runtime_reads(ir, SAFE_OPSET)), min(wanted, SAFE_IR))
 
 
 def readable_opset(wanted: int) -> int:
+    """Return the newest opset up to `wanted` that both onnx and onnxruntime read."""
     newer = range(min(wanted, onnx.defs.onnx_opset_version()), SAFE_OPSET, -1)
     return next((n for n in newer if _runtime_reads(SAFE_IR, n)), min(wanted, SAFE_OPSET))
 
 
 @cache
 def _runtime_reads(ir_version: int, opset: int) -> bool:
-    """onnxruntime states its limits only by refusing a model."""
+    """Return whether onnxruntime loads a tiny model of these versions.
+
+    It has no other way to state its limits.
+    """
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
