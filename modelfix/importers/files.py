@@ -1,4 +1,4 @@
-"""What every importer needs to know of a file that is not what its name says."""
+"""Recognise a file that is not what its name says, such as a Git LFS pointer or a web page."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,10 @@ _IMPOSTORS = (
 
 
 def impostor(path: Path) -> str | None:
-    """What the file is instead, and what to do about it, if it is one of the usual accidents."""
+    """Return a message if the file is empty, a Git LFS pointer, a web page or an archive.
+
+    The message says what to do about it. Any other file gives None.
+    """
     with path.open("rb") as file:
         start = file.read(256)
     return next((f"{path.name} {why}" for sign, why in _IMPOSTORS if re.match(sign, start)), None)

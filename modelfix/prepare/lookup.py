@@ -13,7 +13,10 @@ _PORTS = {"state": 1, "state_cell": 2, "score": 1}
 
 
 class Lookup:
-    """Takes a node's present name, or the one that it had in the source. Gathers all misses."""
+    """Finds a graph's tensors by a node's present name, or by the one it had in the source file.
+
+    It raises nothing. Unknown and ambiguous names are gathered in `findings`.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.findings: list[Finding] = []
@@ -25,10 +28,11 @@ class Lookup:
                 self._original.setdefault(node.origin.name, []).append(node)
 
     def find(self, flag: str, text: str) -> Value | None:
-        readings = [(text, 0)]
+        """Return the tensor that `text` names, or None. `flag` is quoted in the findings."""
+        candidates = [(text, 0)]
         if match := _OUTPUT_NAME.fullmatch(text):
-            readings.append((match[1], _PORTS.get(match[3]) or int(match[2] or 0)))
-        for name, port in readings:
+            candidates.append((match[1], _PORTS.get(match[3]) or int(match[2] or 0)))
+        for name, port in candidates:
             node = self._present.get(name) or next(iter(self._original.get(name, [])), None)
             if node and not (node.is_variable and port):
                 self._warn_of_namesakes(flag, name, node)

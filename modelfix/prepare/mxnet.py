@@ -15,11 +15,18 @@ from modelfix.results import Assumption
 
 
 def prepare(model: Model, options: Options) -> Inference:
+    """Return a copy of the graph for inference, with its inputs and outputs.
+
+    Raises `Refusal` if a flag names no node, or if no output can be computed without labels.
+    """
     lookup = Lookup(model.graph)
     requests = {request.name: request for request in options.inputs}
     flags = dict.fromkeys(options.constants, "--set") | dict.fromkeys(requests, "--input")
     cuts = {value: name for name, flag in flags.items() if (value := lookup.find(flag, name))}
-    asked = [Fetch(n, v, _place(v)) for n in options.outputs if (v := lookup.find("--output", n))]
+    asked = []
+    for name in options.outputs:
+        if output := lookup.find("--output", name):
+            asked.append(Fetch(name, output, _place(output)))
     if any(finding.blocks for finding in lookup.findings):
         raise Refusal(*lookup.findings)
 
@@ -31,6 +38,7 @@ def prepare(model: Model, options: Options) -> Inference:
         name = cuts.get(value, variable.name)
         request, constant = requests.get(name, InputRequest(name)), options.constants.get(name)
         feeds.append(Feed(name, variable, _place(value), request.sizes, request.dtype, constant))
+    # The inputs that `--input` names come first, in the user's order.
     order = {name: place for place, name in enumerate(requests)}
     feeds.sort(key=lambda feed: order.get(feed.name, len(order)))
     kept = {feed.name for feed in feeds}
@@ -50,6 +58,7 @@ def prepare(model: Model, options: Options) -> Inference:
 
 
 def _stored_inputs(model: Model, feeds: list[Feed]) -> Iterator[Assumption]:
+    """Yield an assumption for each input that also has a tensor in the weights file."""
     keys = {weight.key for weight in model.weights}
     for name in (feed.name for feed in feeds if feed.name in keys):
         choice = f"{name} is an input, though the weights file holds a tensor of that name"
@@ -57,17 +66,22 @@ def _stored_inputs(model: Model, feeds: list[Feed]) -> Iterator[Assumption]:
 
 
 def _place(value: Value, head: int | None = None) -> Place:
+    """Return where a value is in the source file, which is how the reference finds it."""
     while value.node.origin is None:  # A copy that a transform put in.
         value = value.node.inputs[0]
     return Place(value.node.origin, value.port, head)
 
 
 def output_name(value: Value) -> str:
+    """Return the export's name for a value: its node's, with `_output<N>` after port 0."""
     return value.node.name + (f"_output{value.port}" if value.port else "")
 
 
 def _default_outputs(graph: Graph, cuts: dict[Value, str], notes: list[str]) -> list[Fetch]:
-    """Every head that needs no label; failing that, what the network hands to its losses."""
+    """Return the heads that need no label, and say in `notes` which were left out.
+
+    If some were left out and only losses remain, the predictions that go into the losses are added.
+    """
     supervised = needing(graph, (node for node in labels(graph) if Value(node) not in cuts))
     fetches = [
         Fetch(output_name(value), value, _place(value, head))
@@ -92,7 +106,10 @@ def _default_outputs(graph: Graph, cuts: dict[Value, str], notes: list[str]) -> 
 def _copy(
     graph: Graph, cuts: dict[Value, str], outputs: list[Value]
 ) -> tuple[Graph, dict[Value, Node]]:
-    """The part between the cuts and the outputs, and its inputs by the values that they were."""
+    """Return a copy of the graph between the cuts and the outputs, and that copy's inputs.
+
+    The inputs are keyed by the values of the original graph that they stand for.
+    """
     variables = {
         value: replace(value.node, role=Role.INPUT, weight=None)
         if value.node.is_variable
@@ -124,6 +141,7 @@ def _copy(
 
 
 def _draws(node: Node) -> bool:
+    """Return whether a node, or any node in its subgraphs, draws random numbers."""
     within = [
         inner for graph in node.subgraphs for g in graph.with_subgraphs() for inner in g.nodes
     ]
@@ -131,6 +149,7 @@ def _draws(node: Node) -> bool:
 
 
 def _randomness(graph: Graph, draws: list[Node]) -> list[Finding]:
+    """Return findings for dropout that is on at inference, and for the nodes in `draws`."""
     always = [
         node.name
         for inner in graph.with_subgraphs()

@@ -29,20 +29,28 @@ _RUNTIME_OPERATORS = {
 
 
 def prepare(whole: Graph, functions: set[str], options: Options) -> Inference:
-    """`functions` are the operators that the model defines itself."""
+    """Return a copy of the graph, cut as the options ask, with its inputs and outputs.
+
+    `functions` are the operators that the model defines itself. Raises `Refusal` if a flag names no
+    tensor or node.
+    """
     requests = {request.name: request for request in options.inputs}
     flags = dict.fromkeys(options.constants, "--set") | dict.fromkeys(requests, "--input")
     found = _look_up(whole, [*flags.items(), *((name, "--output") for name in options.outputs)])
     cuts = {found[name]: name for name in flags}
-    fetches = [Fetch(name, found[name], _place(found[name])) for name in options.outputs] or [
-        Fetch(tensor_name(value), value, _place(value, head))
-        for head, value in enumerate(whole.outputs)
-    ]
+    if options.outputs:
+        fetches = [Fetch(name, found[name], _place(found[name])) for name in options.outputs]
+    else:
+        fetches = [
+            Fetch(tensor_name(value), value, _place(value, head))
+            for head, value in enumerate(whole.outputs)
+        ]
     is_cut = bool(options.outputs) or any(not value.node.is_variable for value in cuts)
     needed = _needed([fetch.value for fetch in fetches], cuts)
     unknown = [node for node in whole.nodes if unknown_operators(node, functions)]
     if not is_cut:
-        # An operator that no runtime loads is the one thing that goes unasked.
+        # Keep unneeded nodes too, except unknown operators and their readers: those would stop
+        # onnxruntime from loading the file.
         needed |= set(whole.nodes) - reached(whole, set(unknown) - needed)
     graph, variables = _copy(whole, needed, cuts, [fetch.value for fetch in fetches])
     feeds = []
@@ -52,7 +60,8 @@ def prepare(whole: Graph, functions: set[str], options: Options) -> Inference:
         feeds.append(
             Feed(variable.name, variable, _place(value), request.sizes, request.dtype, constant)
         )
-    random = reached(graph, drawing := [node for node in graph.nodes if draws(node)])
+    drawing = [node for node in graph.nodes if draws(node)]
+    random = reached(graph, drawing)
     fetches = [
         replace(fetch, value=value, is_random=value.node in random)
         for fetch, value in zip(fetches, graph.outputs, strict=True)
@@ -65,11 +74,17 @@ def prepare(whole: Graph, functions: set[str], options: Options) -> Inference:
         )
         findings.append(RANDOM_AT_INFERENCE.unfixed(message, names))
     unused = [n.name for n in whole.variables if n.role is Role.INPUT and Value(n) not in variables]
-    notes = [f"The outputs do not need {listed(unused)}: left out"] * bool(unused)
+    notes = []
+    if unused:
+        notes.append(f"The outputs do not need {listed(unused)}: left out")
     return Inference(graph, feeds, fetches, notes, findings)
 
 
 def unknown_operators(node: Node, functions: set[str]) -> set[str]:
+    """Return the operators in a node and its subgraphs that onnxruntime is not known to have.
+
+    `functions` are the operators that the model defines itself, which count as known.
+    """
     inner = (each for sub in node.subgraphs for g in sub.with_subgraphs() for each in g.nodes)
     return {
         each.op
@@ -83,13 +98,18 @@ def unknown_operators(node: Node, functions: set[str]) -> set[str]:
 
 
 def _place(value: Value, head: int | None = None) -> Place:
+    """Return where a value is in the source file, which is how the reference finds it."""
     while value.node.origin is None:  # A copy that a transform put in.
         value = value.node.inputs[0]
     return Place(value.node.origin, value.port, head)
 
 
 def _look_up(graph: Graph, asked: list[tuple[str, str]]) -> dict[str, Value]:
-    """A tensor by its name from after or before the repair, or a node's first output."""
+    """Return the value for each name in `asked`, which holds pairs of a name and its flag.
+
+    A name is that of a tensor, before or after the repair, or that of a node, which stands for its
+    first output. Unknown names raise `Refusal`.
+    """
     if not asked:
         return {}
     values = [value for node in graph.nodes for value in values_of(node)]
@@ -110,14 +130,18 @@ def _look_up(graph: Graph, asked: list[tuple[str, str]]) -> dict[str, Value]:
 
 
 def _reads(node: Node) -> list[Value]:
-    """With what its subgraphs read, at any depth."""
+    """Return a node's inputs, and the values of its graph that its subgraphs read at any depth."""
     graphs = [graph for sub in node.subgraphs for graph in sub.with_subgraphs()]
-    inner = (v for g in graphs for v in (*g.outputs, *(v for n in g.nodes for v in n.inputs)))
+    inner: list[Value] = []
+    for graph in graphs:
+        inner += graph.outputs
+        inner += [value for each in graph.nodes for value in each.inputs]
     around = set(node.control_inputs)
     return [*node.inputs, *(value for value in inner if value.node in around)]
 
 
 def _needed(outputs: list[Value], cuts: dict[Value, str]) -> set[Node]:
+    """Return the nodes that the outputs need. The search stops at the cuts."""
     needed, pending = set(), list(outputs)
     while pending:
         value = pending.pop()
@@ -130,7 +154,11 @@ def _needed(outputs: list[Value], cuts: dict[Value, str]) -> set[Node]:
 def _copy(
     whole: Graph, needed: set[Node], cuts: dict[Value, str], outputs: list[Value]
 ) -> tuple[Graph, dict[Value, Node]]:
-    """Subgraphs are not copied. They are written by their names, which a copy keeps."""
+    """Return a graph of the `needed` nodes, and its inputs by the values that they stand for.
+
+    Subgraphs are shared, not copied. That works because they are written by tensor names, which the
+    copies keep.
+    """
     read = {*outputs, *(value for node in needed for value in _reads(node))}
     inputs = (Value(n) for n in whole.variables if n.role is Role.INPUT and n in needed)
     variables = {
@@ -164,7 +192,10 @@ def _copy(
 
 
 def _step_aside(node: Node, ports: set[int]) -> None:
-    """The node is still needed, but these of its outputs are now inputs, which take their names."""
+    """Rename a node's outputs at `ports`, because new graph inputs take over their names.
+
+    The node itself stays, since its other outputs are still needed.
+    """
     record = copy.copy(node_record(node))
     record.outputs = [
         f"{name}_replaced" if port in ports else name for port, name in enumerate(record.outputs)
@@ -177,6 +208,10 @@ def _step_aside(node: Node, ports: set[int]) -> None:
 def _operator_findings(
     unknown: list[Node], needed: set[Node], functions: set[str], is_run: bool
 ) -> list[Finding]:
+    """Return one finding for the unknown operators that are needed, and one for the others.
+
+    The first is an error if the model is to be run. All else is a warning.
+    """
     findings = []
     for is_needed in (True, False):
         if nodes := [node for node in unknown if (node in needed) == is_needed]:

@@ -20,10 +20,13 @@ from modelfix.importers.mxnet.symbol_writer import symbol_bytes
 
 @dataclass(eq=False, kw_only=True)
 class MXNetModel(Model):
+    """A symbol JSON with the arrays of its `.params` file."""
+
     format = "mxnet"
     scope_separator = "_"
 
     def bind_weights(self) -> None:
+        """Give each variable the weight of its name, unless that seems to be a saved batch."""
         fed = saved_inputs(self.graph, {weight.key for weight in self.weights})
         super().bind_weights()
         for variable in fed:
@@ -34,6 +37,7 @@ class MXNetModel(Model):
             return []
         numbered = range(0)
         with suppress(KeyError, ValueError):
+            # The cap keeps a damaged `num_outputs` from making a huge list.
             numbered = range(min(integer(node.attributes["num_outputs"]), len(self.graph.nodes)))
         return [f"{name}_output{number}" for number in ("", *numbered)]
 
@@ -52,7 +56,10 @@ class MXNetModel(Model):
         return files
 
     def _marked_weights(self) -> list[ParamsWeight]:
-        """Bare keys that had to change get `arg:` or `aux:`, which every MXNet loader accepts."""
+        """Return the weights to write. If any key changed, all bare keys get `arg:` or `aux:`.
+
+        Every MXNet loader accepts keys with those markers.
+        """
         weights = [weight for weight in self.weights if isinstance(weight, ParamsWeight)]
         if all(weight.key == weight.stored_key for weight in weights):
             return weights
@@ -64,7 +71,10 @@ class MXNetModel(Model):
 
 
 def load(path: Path, params: Path | None = None) -> MXNetModel:
-    """Load a graph and its weights. A refusal gives the faults of both files."""
+    """Return the model in a symbol JSON, with the weights in `params` or in a file beside it.
+
+    Raises one `Refusal` with the faults of both files.
+    """
     if params and not params.is_file():
         raise Refusal(WRONG_OPTION.unfixed(f"--params {params}: there is no such file"))
     faults: list[Finding] = []

@@ -18,7 +18,7 @@ CHUNK_BYTES = 1 << 18
 
 
 class Span(NamedTuple):
-    """Where numbers lie in the file."""
+    """The place, shape and type of a block of numbers in the file."""
 
     offset: int
     shape: tuple[int, ...]
@@ -31,12 +31,15 @@ class Span(NamedTuple):
 
 @dataclass(eq=False)
 class ParamsWeight(Weight):
-    """`marker` is the `arg:` or `aux:` before its key, or nothing. `record` includes the header."""
+    """One array of a `.params` file, dense or sparse."""
 
+    # The `arg:` or `aux:` before the key, or "".
     marker: str
     path: Path
+    # The array's bytes in the file, with its header.
     record: range
     values: Span
+    # Empty if dense. The rows if row-sparse. The row pointers and the columns if CSR.
     indices: list[Span]
 
     @property
@@ -49,6 +52,7 @@ class ParamsWeight(Weight):
         return self._read(self.values.offset, self.values.byte_count)
 
     def record_chunks(self) -> Iterator[bytes]:
+        """Yield the array's bytes as the file has them, with its header."""
         return self._read(self.record.start, len(self.record))
 
     def _read(self, offset: int, length: int) -> Iterator[bytes]:
@@ -62,9 +66,13 @@ class ParamsWeight(Weight):
                 yield chunk
 
     def _densified(self) -> Iterator[bytes]:
-        """Memory follows what the file stores, and not the shape that it claims."""
+        """Yield a sparse array's values as dense bytes, a block at a time.
+
+        So the memory needed follows what the file stores, and not the shape that it claims.
+        """
         # Zero is all zero bytes in every type, so values move as plain bytes.
         values = self._load(self.values)
+        # A piece is a stored row, or one cell in CSR. Its place is its index in the dense array.
         places, pieces = np.zeros(0, np.int64), values.reshape(-1, 1)
         if len(values):
             places = self._rows() if len(self.indices) == 1 else self._cells()
@@ -83,9 +91,11 @@ class ParamsWeight(Weight):
             yield block.tobytes()
 
     def _rows(self) -> NDArray[np.int64]:
+        """Return the index of each stored row of a row-sparse array."""
         return self._index(0, below=self.shape[0])
 
     def _cells(self) -> NDArray[np.int64]:
+        """Return the flat, row-major index of each stored value of a CSR array."""
         height, width = self.shape
         columns = self._index(1, below=width)
         counts = np.diff(self._index(0, below=len(columns) + 1))
@@ -108,6 +118,7 @@ class ParamsWeight(Weight):
 
 
 def unreadable(path: Path, why: str) -> Refusal:
+    """Return the refusal for a bad weights file. `why` follows the file's name in a sentence."""
     advice = "Download or save it again, or pass another file with --params"
     return Refusal(BROKEN_WEIGHTS.unfixed(f"{path.name} {why}\n{advice}"))
 

@@ -14,20 +14,25 @@ from modelfix.results import Assumption
 # model-0012.params, model.params, and Sockeye's params.00012 and params.best.
 _WEIGHTS_NAME = re.compile(r".*\.(params?|nd)|params\.(\d+|best)", re.IGNORECASE)
 _EPOCH = re.compile(r"(?:-([0-9]+))?\.params", re.IGNORECASE)
-# macOS puts one beside each file of an archive or a memory stick.
+# macOS puts a metadata file with this prefix beside each file in an archive or on a memory stick.
 _MACOS_SIDECAR = "._"
 
 
 def model_name(graph: Path) -> str:
+    """Return the checkpoint prefix of a graph file: `resnet` for `resnet-symbol.json`."""
     return re.sub("(?i)(?<=.)-symbol$", "", graph.stem)
 
 
 def is_weights(path: Path) -> bool:
+    """Return whether a file is named like MXNet weights. Its content is not read."""
     return bool(_WEIGHTS_NAME.fullmatch(path.name)) and not path.name.startswith(_MACOS_SIDECAR)
 
 
 def is_graph(path: Path) -> bool:
-    """Whether a file met in a folder is meant as a graph. A damaged one counts, by its name."""
+    """Return whether a file found in a folder is meant as an MXNet graph.
+
+    A damaged file counts too, if it is named like a graph or weights are named after it.
+    """
     if path.suffix.lower() != ".json" or path.name.startswith(_MACOS_SIDECAR) or not path.is_file():
         return False
     if path.stem.lower().endswith("symbol") or _own_weights(path):
@@ -40,7 +45,10 @@ def is_graph(path: Path) -> bool:
 
 
 def graph_for(path: Path) -> Path:
-    """The graph that a user means by a graph, a weights file or a checkpoint's prefix."""
+    """Return the graph file for a path to a graph, a weights file or a checkpoint prefix.
+
+    Raises `Refusal` if no graph, or more than one, goes with the path.
+    """
     if path.is_file() and not is_weights(path):
         return path
     graphs = sorted(filter(is_graph, path.parent.glob("*")))
@@ -63,7 +71,12 @@ def graph_for(path: Path) -> Path:
 
 
 def weights_for(graph: Path, parameters: Collection[str]) -> Path | None:
-    """The graph's latest epoch, else the one file that fits, else the one without a graph."""
+    """Return the weights file beside a graph, or None if there is no clear choice.
+
+    The first choice is the latest epoch named after the graph. Next is the file that has all the
+    `parameters`; several of those raise `Refusal`. Last is the only file that is named after no
+    graph.
+    """
     if own := _own_weights(graph):
         return own[-1]
     if not parameters:
@@ -84,16 +97,20 @@ def weights_for(graph: Path, parameters: Collection[str]) -> Path | None:
 
 
 def epoch_assumptions(graph: Path) -> list[Assumption]:
-    """Return what it assumes to take the latest epoch. No file of MXNet's says which is meant."""
-    *others, latest = _own_weights(graph) or [graph]
-    if not others:
+    """Return the assumption that the latest epoch is meant, if a graph has several.
+
+    Nothing in MXNet's files says which epoch to use.
+    """
+    epochs = _own_weights(graph)
+    if len(epochs) < 2:
         return []
+    *others, latest = epochs
     choice = f"{latest.name} holds the weights, and not {listed([path.name for path in others])}"
     return [Assumption(choice, ("--params", str(latest)))]
 
 
 def files_with(folder: Path, keys: Collection[str]) -> list[Path]:
-    """The readable weights files in a folder that have all the keys."""
+    """Return the readable weights files in a folder that have all the keys."""
     found = []
     for path in _weights_in(folder):
         try:
@@ -110,9 +127,11 @@ def _weights_in(folder: Path) -> list[Path]:
 
 
 def _own_weights(graph: Path) -> list[Path]:
-    """The files named after the graph, from the earliest epoch to the latest."""
+    """Return the weights files named after a graph, from the earliest epoch to the latest."""
     prefix = model_name(graph)
-    # Plain names, since each model of a large folder looks at all of them.
+    # Strings are quicker than Paths, and each model of a large folder scans all of its files.
     names = (name for name in os.listdir(graph.parent) if name.startswith(prefix))  # noqa: PTH208
     matches = filter(None, (_EPOCH.fullmatch(name, len(prefix)) for name in names))
-    return [graph.with_name(n) for _, n in sorted((int(m[1] or -1), m.string) for m in matches)]
+    # A file without an epoch comes before all that have one.
+    by_epoch = sorted((int(match[1] or -1), match.string) for match in matches)
+    return [graph.with_name(name) for _, name in by_epoch]

@@ -22,11 +22,11 @@ MAX_NAME_BYTES = 1 << 16
 
 
 class _Damage(Exception):
-    """What is wrong with the file, to follow its name in a sentence."""
+    """The file cannot be parsed. The message follows the file's name in a sentence."""
 
 
 def read_params(path: Path) -> list[ParamsWeight]:
-    """Index a file's arrays without reading their values."""
+    """Return a file's arrays without reading their values. A bad file raises `Refusal`."""
     try:
         if accident := impostor(path):
             raise Refusal(BROKEN_WEIGHTS.unfixed(accident))
@@ -39,7 +39,10 @@ def read_params(path: Path) -> list[ParamsWeight]:
 
 
 def params_bytes(weights: Sequence[ParamsWeight]) -> Iterator[bytes]:
-    """A file with the weights under their present keys. Each array keeps its layout and bytes."""
+    """Yield the bytes of a `.params` file that has the weights under their present keys.
+
+    Each array keeps its layout and its bytes.
+    """
     yield struct.pack("<3Q", LIST_MAGIC, 0, len(weights))
     for weight in weights:
         yield from weight.record_chunks()
@@ -50,19 +53,22 @@ def params_bytes(weights: Sequence[ParamsWeight]) -> Iterator[bytes]:
 
 
 class _Reader:
+    """Walks the headers of a `.params` file, and skips over the values."""
+
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self._path = path
         self._file = file
         self._size = path.stat().st_size
 
     def weights(self) -> list[ParamsWeight]:
+        """Return the arrays of the whole file, under their keys."""
         if self._numbers("Q")[0] != LIST_MAGIC:
             raise _Damage("is not an MXNet weights file")
         _, count = self._numbers("2Q")
         limits.WEIGHTS.check(count, self._path.name)
         weights = [self._weight() for _ in range(count)]
         (name_count,) = self._numbers("Q")
-        if name_count == 0 < count:
+        if name_count == 0 and count > 0:
             raise _Damage("was saved from a list, so nothing says which array is which weight")
         if name_count != count:
             raise _Damage(f"is damaged: it has {count} arrays and {name_count} names")
@@ -76,13 +82,16 @@ class _Reader:
         return weights
 
     def _weight(self) -> ParamsWeight:
+        """Read the next array's header. Its key stays empty, since the names follow all arrays."""
         start = self._file.tell()
         (layout,) = self._numbers("I")
         (storage,) = self._numbers("i") if layout in (V2, V3) else (DENSE,)
         if storage not in (DENSE, ROW_SPARSE, CSR, -1):
             raise self._nonsense(f"storage type {storage}")
+        # A row-sparse array has one index array, and a CSR array has two.
         index_count = max(storage, 0)
         stored_shape = self._shape() if index_count else None
+        # The oldest layout has no magic number: what was read as one is the rank.
         shape = self._shape() if layout in (V1, V2, V3) else self._sizes(layout, "I")
         if shape is None or (not shape and layout != V3):
             # An array that was never given a value: nothing more is stored for it.
@@ -92,7 +101,8 @@ class _Reader:
             dtype = self._dtype()
             index_types = [(self._dtype(), self._shape() or (0,)) for _ in range(index_count)]
             if stored_shape and index_types:
-                # MXNet can write this size before the array is computed, and goes by the index.
+                # MXNet can write the first size before the array is computed, so it may be stale.
+                # Like MXNet, take the length of the last index array instead.
                 stored_shape = (index_types[-1][1][0], *stored_shape[1:])
             values = self._array((stored_shape or (0,)) if index_count else shape, dtype)
             indices = [self._array(size, kind) for kind, size in index_types]

@@ -15,12 +15,15 @@ from modelfix.findings import Refusal, counted, listed
 from modelfix.graph import Graph, Node, Origin, Role, Value
 from modelfix.importers.files import impostor
 
+# The fields in which the generations keep a node's attributes, the oldest first.
 ATTRIBUTE_FIELDS = ("param", "attr", "attrs")
+# Before MXNet 0.9, files leave out these inputs of a BatchNorm. They are found by its name.
 IMPLIED_STATES = ("_moving_mean", "_moving_var")
-_HALF_A_LETTER = re.compile("[\ud800-\udfff]")
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_symbol(path: Path) -> Graph:
+    """Return the graph in a symbol JSON. Raises one `Refusal` with all faults in its wiring."""
     document = read_document(path)
     faults: list[str] = []
     _check_limits(document, path.name)
@@ -36,6 +39,7 @@ def read_symbol(path: Path) -> Graph:
 
 
 def read_document(path: Path) -> Json:
+    """Return a file's parsed JSON. Raises `Refusal` unless it has a symbol's nodes and heads."""
     try:
         if accident := impostor(path):
             raise Refusal(NOT_A_MODEL.unfixed(accident))
@@ -71,6 +75,7 @@ def _is_graph(document: object) -> bool:
 
 
 def _check_limits(document: Json, name: str) -> None:
+    """Refuse too many nodes or too deep a nesting, before anything recurses into subgraphs."""
     level, depth, count = [document], 0, 0
     while level:
         count += sum(len(graph["nodes"]) for graph in level)
@@ -78,14 +83,15 @@ def _check_limits(document: Json, name: str) -> None:
         limits.NESTING.check(depth, name)
         entries = (entry for graph in level for entry in graph["nodes"] if isinstance(entry, dict))
         holders = (entry for entry in entries if "subgraphs" in entry and _is_node(entry))
-        level, depth = [inner for entry in holders for inner in entry["subgraphs"]], depth + 1
+        level = [inner for entry in holders for inner in entry["subgraphs"]]
+        depth += 1
 
 
 def _is_node(entry: object) -> bool:
     return (
         isinstance(entry, dict)
         and all(isinstance(entry.get(key), str) for key in ("op", "name"))
-        and not _HALF_A_LETTER.search(entry["name"])
+        and not _LONE_SURROGATE.search(entry["name"])
         and all(isinstance(entry.get(key, {}), dict) for key in ATTRIBUTE_FIELDS)
         and all(isinstance(entry.get(k, []), list) for k in ("inputs", "control_deps", "subgraphs"))
         and all(map(_is_graph, entry.get("subgraphs", [])))
@@ -93,6 +99,7 @@ def _is_node(entry: object) -> bool:
 
 
 def _graph(document: Json, faults: list[str]) -> Graph:
+    """Return the graph of a document, and add what is wrong with it to `faults`."""
     nodes = [_node(entry, position, faults) for position, entry in enumerate(document["nodes"])]
 
     def wire(reader: str, edges: list[Any]) -> list[Value]:
@@ -117,6 +124,7 @@ def _graph(document: Json, faults: list[str]) -> Graph:
     outputs = wire("the list of heads", document["heads"])
     if not document["heads"]:
         faults.append("the list of heads is empty")
+    # "nodes" keeps its place, so that the fields are written back in their order.
     rest = {key: None if key == "nodes" else value for key, value in document.items()}
     return Graph(_with_implied_states(_in_order(nodes, faults)), outputs, rest)
 
@@ -137,10 +145,12 @@ def _node(entry: Any, position: int, faults: list[str]) -> Node:
 
 
 def written_attributes(fields: Json) -> Json:
+    """Return the attributes of a node's JSON entry, from whichever fields hold them."""
     return {key: value for name in ATTRIBUTE_FIELDS for key, value in fields.get(name, {}).items()}
 
 
 def _output_counts(document: Json) -> list[int]:
+    """Return each node's number of outputs. Without a usable `node_row_ptr`, each has one."""
     starts, node_count = document.get("node_row_ptr"), len(document["nodes"])
     if isinstance(starts, list) and len(starts) == node_count + 1 and {*map(type, starts)} == {int}:
         return [end - start for start, end in pairwise(starts)]
@@ -148,6 +158,7 @@ def _output_counts(document: Json) -> list[int]:
 
 
 def _in_order(nodes: list[Node], faults: list[str]) -> list[Node]:
+    """Return the nodes in topological order. A cycle is added to `faults`."""
     sources = {node: [*(v.node for v in node.inputs), *node.control_inputs] for node in nodes}
     position = {node: index for index, node in enumerate(nodes)}
     if all(position[source] < position[node] for node in nodes for source in sources[node]):
@@ -160,6 +171,7 @@ def _in_order(nodes: list[Node], faults: list[str]) -> list[Node]:
 
 
 def _with_implied_states(nodes: list[Node]) -> list[Node]:
+    """Return the nodes, with a variable for each BatchNorm state that an old file leaves out."""
     complete = []
     for node in nodes:
         if len(node.inputs) == 3 and canonical(node.op) == "BatchNorm":

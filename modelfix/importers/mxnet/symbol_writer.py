@@ -12,7 +12,7 @@ _as_text = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def symbol_bytes(graph: Graph) -> bytes:
-    """One node a line, so that two files can be compared."""
+    """Return a graph as symbol JSON. Each node has its own line, so that diffs are readable."""
     document = _document(graph)
     texts = {key: _as_text(value) for key, value in (document | {"nodes": None}).items()}
     texts["nodes"] = "[\n    " + ",\n    ".join(map(_as_text, document["nodes"])) + "\n  ]"
@@ -22,16 +22,20 @@ def symbol_bytes(graph: Graph) -> bytes:
 
 
 def _still_implied(graph: Graph) -> set[Node]:
-    """The states that MXNet would still find by their BatchNorm's name, and for it alone."""
+    """Return the BatchNorm states that the source left out, and that can stay out of the file.
+
+    MXNet finds such a state by its BatchNorm's name. So it must still be named after that node, and
+    have no other reader.
+    """
     implied: set[Node] = set()
     if not any(node_record(node).implied for node in graph.nodes):
         return implied
     readers = graph.readers()
     for node in graph.nodes:
         states = [value.node for value in node.inputs[3:]]
-        if [state.name for state in states] == [node.name + end for end in IMPLIED_STATES] and all(
-            node_record(state).implied and len(readers[state]) == 1 for state in states
-        ):
+        if [state.name for state in states] != [node.name + end for end in IMPLIED_STATES]:
+            continue
+        if all(node_record(state).implied and len(readers[state]) == 1 for state in states):
             implied.update(states)
     return implied
 
@@ -41,7 +45,8 @@ def _document(graph: Graph) -> Json:
     nodes = [node for node in graph.nodes if node not in left_out]
     position = {node: index for index, node in enumerate(nodes)}
     document = dict(graph_fields(graph))
-    default_version = document["heads"][0][2:] and [0]
+    # From MXNet 0.9 on, an edge has a version as its third number. New edges follow the file.
+    default_version = [0] if len(document["heads"][0]) > 2 else []
 
     def edges(values: list[Value], written: list[list[int]]) -> list[list[int]]:
         versions = [edge[2:] for edge in written] + [default_version] * len(values)

@@ -27,7 +27,10 @@ LARGEST_FILE_BYTES = 2**31
 
 @dataclass(eq=False, kw_only=True)
 class OnnxModel(Model):
-    """`shell` is the file's message without its nodes and tensors. Functions stay in it, unread."""
+    """An ONNX model. `shell` is the file's message without the main graph's nodes and tensors.
+
+    The model's local functions stay in `shell`, and are not read into graphs.
+    """
 
     format = "onnx"
     scope_separator = "/"
@@ -39,6 +42,7 @@ class OnnxModel(Model):
 
     @property
     def opset(self) -> int | None:
+        """The opset of ONNX's default domain, or None if the model states none."""
         own = (each.version for each in self.shell.opset_import if each.domain in ("", "ai.onnx"))
         return max(own, default=None)
 
@@ -46,16 +50,17 @@ class OnnxModel(Model):
         return [self.path, *self.data_files]
 
     def bind_weights(self) -> None:
-        """An initializer is its own weight, whatever it is called."""
+        """Do nothing: an initializer holds its own weight, whatever it is called."""
 
     def output_names(self, node: Node, name: str) -> list[str]:
+        """Return the names that a node's other outputs would get from `rename(node, name)`."""
         if node.is_variable:
             return []
         suffix, record = name.removeprefix(node.name), node_record(node)
         return [n + suffix for port, n in enumerate(record.outputs) if n and port != record.main]
 
     def rename(self, node: Node, name: str) -> None:
-        """A node's other outputs get the same suffix."""
+        """Rename a node to its old name plus a suffix. Its other outputs get that suffix too."""
         if not node.is_variable:
             suffix = name.removeprefix(node.name)
             record = node_record(node)
@@ -66,11 +71,13 @@ class OnnxModel(Model):
         return self.new_node("Identity", tensor_name(value), value)
 
     def new_node(self, op: str, name: str, *inputs: Value, **attributes: Any) -> Node:
+        """Return an operator with one output called `name`. The caller adds it to a graph."""
         node = operator(helper.make_node(op, [], [name], **attributes))
         node.inputs = list(inputs)
         return node
 
     def new_constant(self, name: str, values: Any, dtype: str) -> Node:
+        """Return a Constant node that holds `values`. The caller adds it to a graph."""
         tensor = numpy_helper.from_array(np.asarray(values, dtype))
         return self.new_node("Constant", name, value=tensor)
 
@@ -78,18 +85,26 @@ class OnnxModel(Model):
         return None
 
     def files(self) -> dict[str, Iterable[bytes]]:
-        """None of its own: the export is the repaired file."""
+        """Return no files: for an ONNX model, the export is the repaired file."""
         return {}
 
     def message(self, graph: Graph, naming: Naming = tensor_name) -> ModelProto:
-        """The model with this graph. Large weights are still references into the source files."""
+        """Return the model's protobuf message, with `graph` as its graph.
+
+        `naming` gives each tensor its name. Large weights remain references into the source files.
+        """
         proto = ModelProto()
         proto.CopyFrom(self.shell)
         fill_graph(proto.graph, graph, naming)
         return proto
 
     def inferred_types(self, graph: Graph | None = None) -> dict[Value, TypeProto]:
-        """What follows from the inputs and the operators, whatever the file says of a tensor."""
+        """Return the type of each value that onnx can infer from the inputs and the operators.
+
+        The types that the file records for inner tensors and outputs are ignored, since they may be
+        stale.
+        """
+        # Each value gets a fresh name, because the graph's own names may not be unique yet.
         names: dict[Value, str] = {}
         proto = self.message(graph or self.graph, lambda v: names.setdefault(v, f"t{len(names)}"))
         proto.ir_version = max(proto.ir_version, 4)  # Before that, only inputs have a type.
@@ -109,6 +124,11 @@ class OnnxModel(Model):
 
 
 def load(path: Path) -> OnnxModel:
+    """Return the model in an ONNX file, with its large weights left on disk.
+
+    Raises `Refusal` if the file or its data is damaged, or if it reads a tensor that nothing
+    defines.
+    """
     proto = _read(path)
     if garbled := dict.fromkeys(name for name in all_names(proto) if isinstance(name, bytes)):
         names = [name.decode(errors="backslashreplace") for name in garbled]
@@ -132,6 +152,7 @@ def load(path: Path) -> OnnxModel:
 
 
 def _read(path: Path) -> ModelProto:
+    """Return a file's message without its large weights, or raise `Refusal`."""
     damaged = f"{path.name} is cut off, or is no ONNX model\nDownload or export it again"
     try:
         if not path.is_file():

@@ -1,4 +1,4 @@
-"""Make a graph's message again. What no transform touched is copied, unknown fields too."""
+"""Turn a `Graph` back into a GraphProto. What no transform touched is copied as it was."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,11 @@ REBUILT_FIELDS = ("node", "initializer", "sparse_initializer", "input", "output"
 
 
 def fill_graph(proto: GraphProto, graph: Graph, naming: Naming = tensor_name) -> None:
-    """`proto` is a copy of the graph's old message, or of its shell."""
+    """Replace the nodes, weights, inputs, outputs and recorded types of `proto` with `graph`'s.
+
+    `proto` must be a copy of the graph's original message, so that its other fields are kept.
+    `naming` gives each tensor its name.
+    """
     record = graph_record(graph)
     for field in REBUILT_FIELDS:
         proto.ClearField(field)
@@ -32,6 +36,7 @@ def fill_graph(proto: GraphProto, graph: Graph, naming: Naming = tensor_name) ->
             _add_operator(proto, node, naming)
     proto.input.extend(_named(info, naming(Value(node))) for node, info in record.inputs.items())
     proto.output.extend(map(_named, record.outputs, map(naming, graph.outputs)))
+    # Recorded types and quantization notes still use the source file's names.
     present = set(graph.nodes)
     names = {old: naming(value) for old, value in record.named.items() if value.node in present}
     proto.value_info.extend(_named(i, names[i.name]) for i in record.value_info if i.name in names)

@@ -26,11 +26,14 @@ _ITEM_BYTES = {
 
 @dataclass(eq=False)
 class OnnxWeight(Weight):
+    """An initializer, dense or sparse. `folder` is where its external data is looked for."""
+
     proto: TensorProto | SparseTensorProto
     folder: Path
 
     @classmethod
     def of(cls, proto: TensorProto | SparseTensorProto, folder: Path) -> "OnnxWeight":
+        """Return the weight for an initializer's message. One above the size limit is refused."""
         values = proto if isinstance(proto, TensorProto) else proto.values
         dtype = dtype_name(values.data_type) or "unknown"
         WEIGHT_VALUES.check(math.prod(proto.dims), f"the weight {values.name}")
@@ -49,9 +52,11 @@ class OnnxWeight(Weight):
                 for each in (proto.values, proto.indices)
             )
             dense = np.zeros(self.shape, values.dtype)
-            dense.put(
-                places if places.ndim < 2 else np.ravel_multi_index([*places.T], self.shape), values
-            )
+            if places.ndim >= 2:  # ONNX allows flat indices, or a row of coordinates per value.
+                flat = np.ravel_multi_index([*places.T], self.shape)
+                dense.put(flat, values)
+            else:
+                dense.put(places, values)
             yield dense.tobytes()
         elif extent := extent_of(proto, self.folder):
             yield from extent.chunks()
@@ -62,7 +67,10 @@ class OnnxWeight(Weight):
 
 
 def data_files(model: ModelProto, path: Path) -> list[Path]:
-    """The external files. Refuses the model unless every tensor's bytes are all there."""
+    """Return the model's external data files.
+
+    Raises `Refusal` if such a file is unusable, or if any tensor's data does not fit its shape.
+    """
     by_location = defaultdict(list)
     misfits = []
     for tensor in all_tensors(model):
@@ -85,6 +93,7 @@ def data_files(model: ModelProto, path: Path) -> list[Path]:
 
 
 def _unusable(location: str, model: Path) -> str | None:
+    """Return why an external data file cannot be used, as the end of a message, or None."""
     outside = "which is outside the model's folder\nSave the model again, with its data beside it"
     if (
         "\0" in location
@@ -94,17 +103,18 @@ def _unusable(location: str, model: Path) -> str | None:
         return outside
     file = model.parent / location
     # In a model cache, the model and its data are both links into one other folder.
-    if not any(
-        map(file.resolve().is_relative_to, (model.parent.resolve(), model.resolve().parent))
-    ):
+    allowed = (model.parent.resolve(), model.resolve().parent)
+    if not any(file.resolve().is_relative_to(folder) for folder in allowed):
         return outside
     if not file.is_file():
         return "which is missing\nPut that file beside the model, under that name"
+    # Raw tensor data can start with any bytes, so only a small file is taken for an impostor.
     accident = impostor(file)
     return f"which cannot be used\n{accident}" if accident and file.stat().st_size < 1024 else None
 
 
 def _out_of_bounds(tensors: list[TensorProto], folder: Path) -> str | None:
+    """Return why tensors do not lie within their data file, as the end of a message, or None."""
     try:
         extents = [extent for tensor in tensors if (extent := extent_of(tensor, folder))]
     except ValueError:
@@ -116,6 +126,7 @@ def _out_of_bounds(tensors: list[TensorProto], folder: Path) -> str | None:
 
 
 def _needed_bytes(tensor: TensorProto) -> int | None:
+    """Return the bytes that a tensor's shape calls for, or None if its type's size is not known."""
     size = _ITEM_BYTES.get(dtype_name(tensor.data_type) or "")
     return size and size * math.prod(tensor.dims)
 
@@ -127,6 +138,11 @@ def _held_bytes(tensor: TensorProto) -> int:
 
 
 def _is_misfit(tensor: TensorProto, folder: Path) -> bool:
+    """Return whether a tensor's external data has the wrong length for its shape.
+
+    A tensor that states no length, and has more than enough data, is given the length that it
+    needs.
+    """
     extent, needed = extent_of(tensor, folder), _needed_bytes(tensor)
     if not extent or needed is None:
         return False

@@ -11,7 +11,9 @@ from onnx import GraphProto, ModelProto, TensorProto
 from modelfix.analysis.onnx.protos import EMBEDDED, point_at
 from modelfix.limits import NODES, WEIGHTS
 
+# An initializer with at least this much data is left in the file.
 SMALLEST_LEFT_BYTES = 1024
+# Protobuf's wire types. Those of a fixed width are given with their lengths.
 _LENGTH_DELIMITED, _VARINT, _FIXED_BYTES = 2, 0, {1: 8, 5: 4}
 # Each of these holds its values as plain little-endian bytes.
 _PLAIN_FIELDS = (
@@ -22,7 +24,10 @@ _PLAIN_FIELDS = (
 
 
 class _Field(NamedTuple):
-    """`number` is None for a field that is not length-delimited."""
+    """The place of one protobuf field: its tag is at `start`, and its payload at `content`.
+
+    `number` is None for a field that is not length-delimited.
+    """
 
     number: int | None
     start: int
@@ -31,7 +36,10 @@ class _Field(NamedTuple):
 
 
 def read_skeleton(path: Path) -> ModelProto:
-    """Raises `DecodeError` for a file that is cut off, or is no protobuf message."""
+    """Return a file's message, with its large initializers as references back into the file.
+
+    Raises `DecodeError` for a file that is cut off, or is no protobuf message.
+    """
     model = ModelProto()
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         for field in _fields(data, 0, len(data)):
@@ -44,10 +52,12 @@ def read_skeleton(path: Path) -> ModelProto:
 
 
 def _read_graph(graph: GraphProto, data: mmap.mmap, whole: _Field, name: str) -> None:
+    """Parse the field `whole` into `graph`. Protobuf parses all that lies between initializers."""
     unread, nodes = whole.content, 0
     for field in _fields(data, whole.content, whole.end):
-        nodes += field.number == GraphProto.NODE_FIELD_NUMBER
-        if field.number == GraphProto.INITIALIZER_FIELD_NUMBER:
+        if field.number == GraphProto.NODE_FIELD_NUMBER:
+            nodes += 1
+        elif field.number == GraphProto.INITIALIZER_FIELD_NUMBER:
             NODES.check(nodes, name)
             WEIGHTS.check(len(graph.initializer), name)
             graph.MergeFromString(data[unread : field.start])
@@ -58,6 +68,7 @@ def _read_graph(graph: GraphProto, data: mmap.mmap, whole: _Field, name: str) ->
 
 
 def _read_tensor(tensor: TensorProto, data: mmap.mmap, whole: _Field, name: str) -> None:
+    """Parse the field `whole` into `tensor`, leaving large values in the file called `name`."""
     plain = [f for f in _fields(data, whole.content, whole.end) if f.number in _PLAIN_FIELDS]
     if len(plain) != 1 or plain[0].end - plain[0].content < SMALLEST_LEFT_BYTES:
         tensor.MergeFromString(data[whole.content : whole.end])
@@ -70,6 +81,7 @@ def _read_tensor(tensor: TensorProto, data: mmap.mmap, whole: _Field, name: str)
 
 
 def _fields(data: mmap.mmap, position: int, end: int) -> Iterator[_Field]:
+    """Yield the fields of the message that lies between two offsets."""
     while position < end:
         tag, content = _varint(data, position, end)
         kind = tag & 7
@@ -78,6 +90,7 @@ def _fields(data: mmap.mmap, position: int, end: int) -> Iterator[_Field]:
         elif kind == _VARINT:
             length = _varint(data, content, end)[1] - content
         else:
+            # An unknown wire type gets a length that fails the check below.
             length = _FIXED_BYTES.get(kind, end)
         if content + length > end or not tag >> 3:
             raise DecodeError
@@ -87,6 +100,7 @@ def _fields(data: mmap.mmap, position: int, end: int) -> Iterator[_Field]:
 
 
 def _varint(data: mmap.mmap, start: int, end: int) -> tuple[int, int]:
+    """Return the value of the varint at `start`, and the offset after it."""
     value = 0
     for position in range(start, min(start + 10, end)):
         value |= (data[position] & 0x7F) << 7 * (position - start)

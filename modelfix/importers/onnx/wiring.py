@@ -27,8 +27,9 @@ _PLAIN_ATTRIBUTES = {
 
 
 class Scope:
-    """One graph while it is read. A name means its latest definition so far.
+    """Reads one GraphProto, with its subgraphs, into `graph`.
 
+    A name that a node reads means its latest definition so far, in this graph or in an `outer` one.
     The names that nothing defines are gathered in `undefined`.
     """
 
@@ -41,12 +42,15 @@ class Scope:
         self._defined: defaultdict[str, list[Value]] = defaultdict(list)
         self._read: set[Value] = set()
         self._read_twice: set[Value] = set()
+        # The node that is being wired. What its subgraphs read here becomes its control inputs.
         self._reader: Node | None = None
         self._is_sorted = True
         variables = self._variables(proto)
         for variable in variables:
-            self._defined[variable.name] = self._defined[variable.name] or [Value(variable)]
+            # Of several variables with one name, readers get the first.
+            self._defined.setdefault(variable.name, [Value(variable)])
         operators = [operator(node, position) for position, node in enumerate(proto.node)]
+        # The first definition of each name, for a reader that comes before it.
         self._later = {tensor_name(v): v for node in reversed(operators) for v in values_of(node)}
         for node in operators:
             self._wire(node)
@@ -55,6 +59,7 @@ class Scope:
         self._judge_names()
 
     def _variables(self, proto: GraphProto) -> list[Node]:
+        """Return nodes for the inputs and initializers. A name listed as both is a weight."""
         stored = []
         for tensor in (*proto.initializer, *proto.sparse_initializer):
             weight = OnnxWeight.of(tensor, self._path.parent)
@@ -75,6 +80,7 @@ class Scope:
         return [*fed, *stored]
 
     def _wire(self, node: Node) -> None:
+        """Connect a node to its inputs, read its subgraphs, and define its outputs' names."""
         self._reader, proto = node, node_record(node).proto
         node.inputs = [self._resolve(name) if name else ABSENT for name in proto.input]
         node.subgraphs = [Scope(inner, self._path, self).graph for inner in subgraphs(proto)]
@@ -88,6 +94,7 @@ class Scope:
             self._defined[tensor_name(value)].append(value)
 
     def _resolve(self, name: str) -> Value:
+        """Return the value that a name means at this point, or `ABSENT` if nothing defines it."""
         scope = next((each for each in self._chain if name in each._defined), None)
         if scope:
             value = scope._defined[name][-1]
@@ -102,7 +109,10 @@ class Scope:
         return value
 
     def _outputs(self) -> list[Value]:
-        """A name that is listed several times stands for as many definitions, in their order."""
+        """Return the graph's outputs.
+
+        A name that is listed several times stands for as many definitions, in their order.
+        """
         names = [info.name for info in self._record.outputs]
         meanings = {}
         for name, count in Counter(names).items():
@@ -120,6 +130,7 @@ class Scope:
         return [next(meanings[name]) for name in names]
 
     def _judge_names(self) -> None:
+        """Record each name as `named` if it has one definition, or as `lost` if it is ambiguous."""
         for name, values in self._defined.items():
             if len(values) == 1:
                 self._record.named[name] = values[0]
@@ -131,6 +142,7 @@ class Scope:
                 )
 
     def _why_lost(self, values: list[Value]) -> str | None:
+        """Return why readers cannot be matched to these definitions of one name, or None."""
         if self._read.isdisjoint(values):
             return None
         if not self._is_sorted:
@@ -138,14 +150,19 @@ class Scope:
         last_read = max(place for place, value in enumerate(values) if value in self._read)
         if not self._read.issuperset(values[:last_read]):
             return "one definition is overwritten before anything reads it"
-        # A block that squares a value does so in every call. Sub(act, act) joins two calls.
+        # A repeated block with Mul(x, x) reads every definition twice, the first one too. If only a
+        # later one is read twice, as in Sub(act, act), the node may have meant two definitions.
         if values[0] not in self._read_twice and not self._read_twice.isdisjoint(values):
             return "a node reads it twice, and may mean two of them"
         return None
 
 
 def operator(proto: NodeProto, position: int | None = None) -> Node:
-    """A node, not yet wired. Of a tensor or a graph among its attributes, only the name is kept."""
+    """Return the `Node` for a NodeProto, without its inputs or subgraphs.
+
+    Attributes that are no plain numbers or text, such as tensors and graphs, get the value None.
+    `position` is the node's index in the source file, or None for a new node.
+    """
     outputs = list(proto.output)
     main = next((port for port, name in enumerate(outputs) if name), 0)
     name = outputs[main] if any(outputs) else proto.name or proto.op_type
@@ -160,10 +177,10 @@ def operator(proto: NodeProto, position: int | None = None) -> Node:
 
 
 def _are_alike(first: Node, second: Node) -> bool:
+    """Return whether `second` is an exact copy of `first`, and sure to give the same values."""
     if first.op != second.op or first.inputs != second.inputs or first.is_variable:
         return False
     one, other = node_record(first).proto, node_record(second).proto
-    is_same = list(one.output) == list(other.output) and list(one.attribute) == list(
-        other.attribute
-    )
-    return is_same and not first.subgraphs and not draws(first)
+    if list(one.output) != list(other.output) or list(one.attribute) != list(other.attribute):
+        return False
+    return not first.subgraphs and not draws(first)
