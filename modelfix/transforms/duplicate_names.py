@@ -16,6 +16,7 @@ RULE = Rule("MF101", "duplicate-names", __doc__, optional=True)
 
 
 def rename_duplicates(model: Model) -> Iterator[Finding]:
+    """Number the operators and outputs whose name is taken. Yield a finding per changed graph."""
     for graph in model.graphs():
         names = Namespace(model, graph)
         renames = _rename_operators(model, graph, names)
@@ -28,6 +29,7 @@ def rename_duplicates(model: Model) -> Iterator[Finding]:
 
 
 def _rename_operators(model: Model, graph: Graph, names: Namespace) -> list[tuple[str, str]]:
+    """Rename each operator whose name is taken, and return the old and new names."""
     claimed = {variable.name for variable in graph.variables}
     renames = []
     for node in graph.nodes:
@@ -42,6 +44,7 @@ def _rename_operators(model: Model, graph: Graph, names: Namespace) -> list[tupl
 
 
 def _separate_outputs(model: Model, graph: Graph, names: Namespace) -> list[tuple[str, str]]:
+    """Give each repeated output an identity node, and return the old and new names."""
     seen: set[Value] = set()
     renames = []
     for place, value in enumerate(graph.outputs):

@@ -13,10 +13,17 @@ RULE = Rule("MF106", "prefix", __doc__, severity="note")
 
 
 def as_scope(model: Model, prefix: str) -> str:
-    return prefix + model.scope_separator * prefix[-1:].isalnum()
+    """Return `prefix`, with the format's separator added if it ends in a letter or a digit."""
+    if prefix[-1:].isalnum():
+        return prefix + model.scope_separator
+    return prefix
 
 
 def add_prefix(model: Model, prefix: str) -> Iterator[Finding]:
+    """Put `prefix` before all names but those of the data inputs, and yield a finding.
+
+    If a node would get an input's name, nothing changes and the finding is an error.
+    """
     if not prefix:
         return
     prefix = as_scope(model, prefix)
@@ -36,7 +43,8 @@ def add_prefix(model: Model, prefix: str) -> Iterator[Finding]:
         return
     for node in nodes:
         node.name = prefix + node.name
-        node.key = node.key and prefix + node.key
+        if node.key:
+            node.key = prefix + node.key
     for weight in model.weights:
         weight.key = prefix + weight.key
     changed = f"{counted(len(nodes), 'node')} and {counted(len(model.weights), 'weight')}"

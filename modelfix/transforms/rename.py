@@ -17,6 +17,7 @@ RULE = Rule("MF105", "rename", __doc__, severity="note")
 
 
 def rename_scopes(model: Model, renames: Mapping[str, str]) -> Iterator[Finding]:
+    """Apply `--rename` to the nodes' names and the weights' keys, and yield a finding."""
     if not renames:
         return
     nodes = [node for graph in model.graphs() for node in graph.nodes]
@@ -26,11 +27,13 @@ def rename_scopes(model: Model, renames: Mapping[str, str]) -> Iterator[Finding]
     new_names = _plan("--rename", renames, node_names, keys, asked_for)
     for node in nodes:
         node.name = new_names.get(node.name, node.name)
-        node.key = node.key and new_names.get(node.key, node.key)
+        if node.key:
+            node.key = new_names.get(node.key, node.key)
     yield from _apply_to_keys(model, "--rename", renames, new_names)
 
 
 def rename_keys(model: Model, renames: Mapping[str, str]) -> Iterator[Finding]:
+    """Apply `--rename-key` to the weights' keys alone, and yield a finding."""
     if renames:
         new_names = _plan("--rename-key", renames, [weight.key for weight in model.weights])
         yield from _apply_to_keys(model, "--rename-key", renames, new_names)
@@ -47,7 +50,11 @@ def _apply_to_keys(
 
 
 def _plan(flag: str, renames: Mapping[str, str], *namespaces: list[str]) -> dict[str, str]:
-    """Each name that changes, with its new form."""
+    """Return the new form of each name that a rename applies to.
+
+    Raises `Refusal` if a rename applies to no name, leaves a name empty, or makes two names in one
+    of the `namespaces` equal.
+    """
     starts = {name: _start_of(name, renames) for names in namespaces for name in names}
     new_names = {name: renamed(name, renames) for name, old in starts.items() if old is not None}
     used = set(starts.values())
@@ -61,7 +68,7 @@ def _plan(flag: str, renames: Mapping[str, str], *namespaces: list[str]) -> dict
 
 
 def renamed(name: str, renames: Mapping[str, str]) -> str:
-    """Return a name with the longest start that `renames` has for it replaced."""
+    """Return `name` with its start replaced, by the longest key of `renames` that fits."""
     old = _start_of(name, renames)
     return name if old is None else renames[old] + name.removeprefix(old)
 

@@ -24,13 +24,20 @@ RULE = Rule("MF104", "scope-mismatch", __doc__, optional=True)
 
 
 def mend_scopes(model: Model) -> Iterator[Finding]:
-    asking = {node.key or node.name: node for node in model.graph.variables}
-    variables = [replace(node, name=key) for key, node in asking.items()]
+    """Give the weights' keys the graph's names, if exactly one pairing fits, and yield a finding.
+
+    If several pairings fit, the finding is unfixed. If none does, nothing is yielded, and the
+    weights are reported as missing later.
+    """
+    by_key = {node.key or node.name: node for node in model.graph.variables}
+    # Readings go by name, so these copies are named after the keys that the variables ask for.
+    variables = [replace(node, name=key) for key, node in by_key.items()]
     if not model.weights or all(v.weight or v.role is not Role.PARAMETER for v in variables):
         return
+    # The parameters that the source files already stored under the keys that they ask for.
     own = {
         key
-        for key, node in asking.items()
+        for key, node in by_key.items()
         if node.role is Role.PARAMETER
         and node.weight
         and node.weight.stored_key == model.source_key(node)
@@ -43,12 +50,12 @@ def mend_scopes(model: Model) -> Iterator[Finding]:
         ]
     if len(found) > 1:
         first, second = (candidate.reading for candidate in found)
-        yield _ambiguity(first, second, _flags(model, asking, first))
+        yield _ambiguity(first, second, _flags(model, by_key, first))
     elif found:
         reading, assumes = found[0]
         changes = {name: weight.key for name, weight in reading.items() if weight.key != name}
         if assumes:
-            model.assumptions.append(Assumption(assumes, _flags(model, asking, reading)))
+            model.assumptions.append(Assumption(assumes, _flags(model, by_key, reading)))
         for name, weight in reading.items():
             weight.key = name
         # A tensor that lost its name to the reading is not the graph's, and must not shadow it.
@@ -62,9 +69,12 @@ def mend_scopes(model: Model) -> Iterator[Finding]:
         yield RULE.fixed(message, changes)
 
 
-def _flags(model: Model, asking: Mapping[str, Node], reading: Reading) -> tuple[str, ...]:
-    """Return the `--rename-key` flags that state a reading: by scope or by layer, if they can."""
-    wanted = {weight.stored_key: model.source_key(asking[name]) for name, weight in reading.items()}
+def _flags(model: Model, by_key: Mapping[str, Node], reading: Reading) -> tuple[str, ...]:
+    """Return the `--rename-key` flags that state a reading.
+
+    They rename prefixes where that has the same effect, and whole keys otherwise.
+    """
+    wanted = {weight.stored_key: model.source_key(by_key[name]) for name, weight in reading.items()}
     keys = [weight.stored_key for weight in model.weights]
     targets = set(wanted.values())
     wanted |= {key: f"unused_{key}" for key in keys if key in targets and key not in wanted}
@@ -85,6 +95,7 @@ def _differing_starts(old: str, new: str) -> tuple[str, str]:
 
 
 def _ambiguity(one: Reading, other: Reading, flags: tuple[str, ...]) -> Finding:
+    """Return the finding for two readings that both fit. `flags` would select the first."""
     open_names = [name for name in one if name in other and one[name] is not other[name]]
     choices = [f"{name} could be {one[name].key} or {other[name].key}" for name in open_names]
     lines = listed(choices, "\n")

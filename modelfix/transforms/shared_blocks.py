@@ -17,6 +17,7 @@ RULE = Rule("MF102", "shared-block", __doc__, optional=True)
 
 
 def name_calls(model: Model) -> Iterator[Finding]:
+    """Add `_call2`, `_call3`... to the names in later calls, and yield a finding per block."""
     for graph in model.graphs():
         blocks = shared_blocks(graph)
         if not blocks:

@@ -18,6 +18,10 @@ RULE = Rule("MF107", "untie", __doc__, severity="note")
 
 
 def untie_weights(model: Model, wanted: bool) -> Iterator[Finding]:
+    """If `wanted`, copy each shared weight for its later readers, and yield a finding.
+
+    Raises `Refusal` for a format whose weights cannot be untied.
+    """
     if not wanted:
         return
     if not model.can_untie:
@@ -49,12 +53,16 @@ def untie_weights(model: Model, wanted: bool) -> Iterator[Finding]:
 
 
 def _call_number(node: Node) -> int:
-    """Keeps a weight's copies in step with the calls, where the file has them in another order."""
+    """Return the N of a node whose name ends in `_call<N>`, or 1.
+
+    Sorting by it gives call 2 the weight `_call2`, even if the file has the calls in another order.
+    """
     match = re.search(r"_call([0-9]+)$", node.name)
     return int(match[1]) if match else 1
 
 
 def _copy(model: Model, variable: Node, name: str) -> Node:
+    """Return a copy of a variable under `name`, and add a copy of its weight to the model."""
     own = replace(variable, name=name, attributes=dict(variable.attributes))
     if variable.weight:
         own.weight = copy.copy(variable.weight)

@@ -16,6 +16,7 @@ RULE = Rule("MF103", "twin-variables", __doc__, optional=True)
 
 
 def merge_twin_variables(model: Model) -> Iterator[Finding]:
+    """Merge the Variables that share a name, and yield a finding for each such name."""
     if model.format != "mxnet":
         return
     replacements = {}
@@ -38,6 +39,7 @@ def merge_twin_variables(model: Model) -> Iterator[Finding]:
 
 
 def _conflict(twins: list[Node]) -> str | None:
+    """Return a phrase that names the twins' conflicting shapes or types, or None if they agree."""
     shape = None
     for twin in twins:
         if not compatible(shape, twin.shape):
@@ -48,6 +50,7 @@ def _conflict(twins: list[Node]) -> str | None:
 
 
 def _absorb(first: Node, twin: Node) -> None:
+    """Add to `first` what only `twin` declares, since the twin is about to be removed."""
     first.shape = combined(first.shape, twin.shape)
     first.dtype = first.dtype or twin.dtype
     declared = {key: value for key, value in twin.attributes.items() if key.startswith("__")}

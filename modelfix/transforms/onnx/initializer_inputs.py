@@ -20,11 +20,12 @@ RULE = Rule("MF133", "initializer-as-input", __doc__, severity="warning", option
 
 
 def unlist_initializers(model: OnnxModel) -> Iterator[Finding]:
+    """Remove any initializers from the main graph's inputs, and yield a finding for them."""
     inputs = graph_record(model.graph).inputs
     if stored := [node for node in inputs if node.weight]:
         for node in stored:
             del inputs[node]
-        # The first version that allows a weight to be no input.
+        # Before IR version 4, every initializer had to be listed as an input.
         model.shell.ir_version = max(model.shell.ir_version, 4)
         names = [node.name for node in stored]
         message = f"{counted(len(names), 'weight')} need not be among the inputs: {listed(names)}"

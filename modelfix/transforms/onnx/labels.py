@@ -1,4 +1,8 @@
-"""ONNX's side of the shared rules for names, which know a node by its first output alone."""
+"""What the rules for duplicate names, `--rename` and `--prefix` need in addition for ONNX.
+
+Those rules change `Node.name`, which in ONNX is the name of a node's first output. A node also has
+other outputs, and a name of its own, called its label here.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +14,21 @@ from modelfix.analysis.names import Namespace
 from modelfix.analysis.onnx.records import node_record
 from modelfix.findings import Finding, counted, listed
 from modelfix.transforms import duplicate_names
+from modelfix.transforms.prefix import as_scope
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
 
 def keep_output_names(model: OnnxModel) -> Iterator[Finding]:
-    """Callers ask for an output by name, so there the earlier namesakes give way."""
+    """Rename the inner tensors that share a name with a graph output, and yield a finding.
+
+    Callers ask for an output by its name, so it keeps the name even if it is defined later.
+    """
     graph = model.graph
-    names, kept, renames = Namespace(model, graph), {value.node for value in graph.outputs}, {}
+    names = Namespace(model, graph)
+    kept = {value.node for value in graph.outputs}
+    renames = {}
     wanted = {name for node in kept for name in names.claims(node, node.name)}
     for node in graph.nodes:
         is_movable = node not in kept and not node.is_variable
@@ -30,25 +40,36 @@ def keep_output_names(model: OnnxModel) -> Iterator[Finding]:
 
 
 def number_labels(model: OnnxModel) -> Iterator[Finding]:
-    """onnxruntime refuses two nodes of one name, though the checker does not."""
+    """Number the nodes whose label is taken, and yield a finding for each changed graph.
+
+    onnxruntime refuses two nodes of one name, though onnx's checker does not.
+    """
     for graph in model.graphs():
-        nodes = [node for node in graph.nodes if not node.is_variable and node_record(node).label]
-        taken, counts, renames = {node_record(node).label for node in nodes}, Counter[str](), {}
-        for node in nodes:
-            old = node_record(node).label
+        records = [node_record(node) for node in graph.nodes if not node.is_variable]
+        labelled = [record for record in records if record.label]
+        taken = {record.label for record in labelled}
+        counts: Counter[str] = Counter()
+        renames = {}
+        for record in labelled:
+            old = record.label
             counts[old] += 1
             if counts[old] > 1:
                 while f"{old}_{counts[old]}" in taken:
                     counts[old] += 1
-                node_record(node).label = f"{old}_{counts[old]}"
-                taken.add(node_record(node).label)
-                renames[node_record(node).label] = old
+                record.label = f"{old}_{counts[old]}"
+                taken.add(record.label)
+                renames[record.label] = old
         yield from _renamed(renames, "node", "that was taken")
 
 
 def follow_requests(model: OnnxModel, renames: Mapping[str, str], prefix: str) -> Iterator[Finding]:
-    """`--rename` and `--prefix` also change the nodes' own names, and their other outputs."""
-    prefix += model.scope_separator * prefix[-1:].isalnum()
+    """Apply `--rename` and `--prefix` to the nodes' labels and their other outputs.
+
+    It returns no findings, since the shared rules report these flags.
+    """
+    if not renames and not prefix:
+        return iter(())
+    prefix = as_scope(model, prefix)
     longest_first = sorted(renames, key=len, reverse=True)
 
     def changed(name: str) -> str:
@@ -58,14 +79,16 @@ def follow_requests(model: OnnxModel, renames: Mapping[str, str], prefix: str) -
                 return prefix + renames[old] + name.removeprefix(old)
         return prefix + name
 
-    for graph in model.graphs() if renames or prefix else ():
+    for graph in model.graphs():
         for record in (node_record(node) for node in graph.nodes if not node.is_variable):
-            record.label = record.label and changed(record.label)
-            record.outputs = [name and changed(name) for name in record.outputs]
+            if record.label:
+                record.label = changed(record.label)
+            record.outputs = [changed(name) if name else "" for name in record.outputs]
     return iter(())
 
 
 def _renamed(renames: dict[str, str], noun: str, which: str) -> Iterator[Finding]:
+    """Yield the finding for `renames`, which maps new names to old ones, unless it is empty."""
     if renames:
         lines = listed([f"{old} -> {new}" for new, old in renames.items()], "\n")
         message = f"renamed {counted(len(renames), noun)} with a name {which}\n{lines}"

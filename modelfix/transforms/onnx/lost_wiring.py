@@ -20,6 +20,7 @@ RULE = Rule("MF130", "lost-wiring", __doc__)
 
 
 def refuse_lost_wiring(model: OnnxModel) -> Iterator[Finding]:
+    """Raise `Refusal` if the importer found an ambiguous tensor name. Else return no findings."""
     lost = {name: why for graph in model.graphs() for name, why in graph_record(graph).lost.items()}
     if lost:
         lines = listed([f"{name} {why}" for name, why in lost.items()], "\n")
@@ -27,6 +28,6 @@ def refuse_lost_wiring(model: OnnxModel) -> Iterator[Finding]:
             f"the wiring of {counted(len(lost), 'tensor')} is lost\n{lines}\n"
             "Run `modelfix repair` on the model that this file was exported from"
         )
-        # Other repairs would only dress up a guess.
+        # Stop here: further repairs would make a valid model out of guessed wiring.
         raise Refusal(RULE.unfixed(message, lost))
     return iter(())

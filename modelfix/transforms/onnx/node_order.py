@@ -21,6 +21,7 @@ RULE = Rule("MF131", "node-order", __doc__)
 
 
 def sort_nodes(model: OnnxModel) -> Iterator[Finding]:
+    """Sort each graph topologically, and yield a finding for each that changed."""
     for graph in model.graphs():
         order, moved = _sorted(graph)
         if moved:
@@ -30,8 +31,13 @@ def sort_nodes(model: OnnxModel) -> Iterator[Finding]:
 
 
 def _sorted(graph: Graph) -> tuple[list[Node], list[str]]:
+    """Return the nodes in topological order, and the names of those that had to move up.
+
+    Raises `Refusal` for a cycle.
+    """
     waiting, order, moved = set(graph.nodes), [], []
     for start in (node for node in graph.nodes if node in waiting):
+        # A depth-first search. `path` is its stack: each node with the sources yet to visit.
         path = {start: iter(sources(start))}
         while path:
             node = next(reversed(path))

@@ -23,6 +23,11 @@ RULE = Rule("MF137", "prelu-slope", __doc__)
 
 
 def reshape_slopes(model: OnnxModel) -> Iterator[Finding]:
+    """Lay each per-channel PRelu slope along the channel axis.
+
+    Yield one finding for the slopes that were reshaped, and a warning for those that fit the last
+    axis too.
+    """
     from modelfix.analysis.onnx.protos import sizes_of
 
     graphs = model.graphs()
@@ -42,11 +47,13 @@ def reshape_slopes(model: OnnxModel) -> Iterator[Finding]:
             continue
         if not isinstance(count := slope[0], int) or data[1] != count:
             continue
+        # From opset 7 on the slope broadcasts along the last axis, so this model runs as it is.
         if data[-1] == count and (model.opset or 0) >= 7:
             doubtful.append(node.name)
             continue
         shape, source = (count, *[1] * (len(data) - 2)), node.inputs[1].node
         added[node] = []
+        # A weight that nothing else uses is reshaped in place. Any other slope gets a Reshape.
         if source.weight and reads[source] == 1:
             source.shape = source.weight.shape = shape
             _forget_shape(graphs, source)
@@ -71,6 +78,7 @@ def reshape_slopes(model: OnnxModel) -> Iterator[Finding]:
 
 
 def _forget_shape(graphs: list[Graph], weight: Node) -> None:
+    """Unlink a weight from its name in the source, so that its old recorded shape is dropped."""
     for graph in graphs:
         if weight.origin and graph_record(graph).named.get(weight.origin.name) == Value(weight):
             del graph_record(graph).named[weight.origin.name]

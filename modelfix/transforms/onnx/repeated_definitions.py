@@ -22,6 +22,10 @@ RULE = Rule("MF132", "repeated-definition", __doc__)
 
 
 def remove_repeats(model: OnnxModel) -> Iterator[Finding]:
+    """Remove exact copies of nodes, inputs and initializers, and yield a finding per graph.
+
+    Inputs or initializers that share a name but differ get an unfixed finding.
+    """
     for graph in model.graphs():
         # Every reader already points at the first.
         copies = [
@@ -51,6 +55,7 @@ def remove_repeats(model: OnnxModel) -> Iterator[Finding]:
 
 
 def _are_alike(graph: Graph, first: Node, twin: Node) -> bool:
+    """Return whether two inputs have the same type, or two initializers the same content."""
     if not (first.weight and twin.weight):
         return bool(graph_record(graph).inputs[first].type == graph_record(graph).inputs[twin].type)
     has_same_layout = (first.shape, first.dtype) == (twin.shape, twin.dtype)

@@ -20,6 +20,7 @@ RULE = Rule("MF135", "shadowed-name", __doc__)
 
 
 def rename_shadows(model: OnnxModel) -> Iterator[Finding]:
+    """Rename the subgraphs' tensors that hide an outer name, and yield a finding if any did."""
     graphs = model.graphs()
     if len(graphs) == 1:
         return

@@ -18,21 +18,23 @@ RULE = Rule("MF136", "batchnorm-spatial", __doc__)
 
 
 def remove_spatial(model: OnnxModel) -> Iterator[Finding]:
+    """Remove `spatial` where it keeps a BatchNormalization from running, and yield a finding."""
     from modelfix.analysis.onnx.protos import sizes_of
 
-    is_gone = (model.opset or 0) >= 9
+    is_obsolete = (model.opset or 0) >= 9
     nodes = [
         node
         for graph in model.graphs()
         for node in graph.nodes
         if node.op == "BatchNormalization" and len(node.inputs) == 5
-        if node.attributes.get("spatial") == 0 or (is_gone and "spatial" in node.attributes)
+        if node.attributes.get("spatial") == 0 or (is_obsolete and "spatial" in node.attributes)
     ]
     types = model.inferred_types() if nodes else {}
     names = []
     for node in nodes:
         data, scale = (sizes_of(types[v]) if v in types else None for v in node.inputs[:2])
-        is_harmless = data and len(data) == 2 and not is_gone
+        # Data of shape (N, C) has no pixels, so there `spatial=0` means one value a channel too.
+        is_harmless = data and len(data) == 2 and not is_obsolete
         if node.attributes["spatial"] or (scale and len(scale) == 1 and not is_harmless):
             del node.attributes["spatial"]
             names.append(node.name)

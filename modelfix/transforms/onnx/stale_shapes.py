@@ -22,6 +22,10 @@ RULE = Rule("MF138", "stale-shapes", __doc__)
 
 
 def refresh_shapes(model: OnnxModel) -> Iterator[Finding]:
+    """Correct the recorded types and shapes that inference contradicts, and yield a finding.
+
+    An output of the main graph that lacks its type or shape gets them too.
+    """
     from modelfix.analysis.onnx.protos import sizes_of
 
     types = model.inferred_types()
@@ -35,29 +39,36 @@ def refresh_shapes(model: OnnxModel) -> Iterator[Finding]:
             if value in types and (how := _conflict(info.type, types[value], free)):
                 stale[tensor_name(value)] = how
         for value, info in zip(graph.outputs, record.outputs, strict=True):
+            if value not in types:
+                continue
+            how = _conflict(info.type, types[value], free)
             is_bare = graph is model.graph and not _is_complete(info.type)
-            if value in types and (
-                how := _conflict(info.type, types[value], free)
-                or ("has no type or shape" if is_bare and _is_complete(types[value]) else "")
-            ):
+            if not how and is_bare and _is_complete(types[value]):
+                how = "has no type or shape"
+            if how:
                 stale[tensor_name(value)] = how
                 info.type.CopyFrom(types[value])
     if not stale:
         return
     for record in (graph_record(graph) for graph in model.graphs()):
-        # One stale record makes all doubtful. Those stay that nothing else can supply.
+        # One stale record makes all doubtful, so keep only those that inference cannot supply.
         record.value_info = [i for i in record.value_info if record.named.get(i.name) not in types]
     lines = listed([f"{name} {how}" for name, how in stale.items()], "\n")
     yield RULE.fixed(f"the record of {counted(len(stale), 'tensor')} was wrong\n{lines}", stale)
 
 
 def _is_complete(kind: TypeProto) -> bool:
+    """Return whether a type has its element type and shape. Sequences and the like always pass."""
     if kind.WhichOneof("value") not in (None, "tensor_type"):
         return True
     return bool(kind.tensor_type.elem_type) and kind.tensor_type.HasField("shape")
 
 
 def _conflict(recorded: TypeProto, inferred: TypeProto, free: set[str]) -> str:
+    """Return a phrase that says how a recorded type contradicts the inferred one, or "".
+
+    `free` are the names of the inputs' dynamic axes. A recorded number contradicts those too.
+    """
     from modelfix.analysis.onnx.protos import dtype_name, sizes_of
 
     old_type, new_type = (dtype_name(each.tensor_type.elem_type) for each in (recorded, inferred))

@@ -21,10 +21,16 @@ if TYPE_CHECKING:
 
 RULE = Rule("MF134", "versions", __doc__)
 
+# A model that is too old for onnxruntime is converted to this opset, unless `--opset` names one.
 OLD_MODELS_OPSET = 13
 
 
 def settle_versions(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
+    """Give the model opsets and an IR version that onnxruntime reads, and yield the findings.
+
+    `asked` is the user's `--opset`. A conversion is only noted in `model.target_opset`, and happens
+    when the model is written.
+    """
     from modelfix.analysis.onnx import versions
 
     if model.opset is None:
@@ -45,6 +51,7 @@ def settle_versions(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
     unlisted = any(
         n.weight and n not in graph_record(model.graph).inputs for n in model.graph.nodes
     )
+    # IR version 3 introduced opsets, and 4 allowed initializers that are not listed as inputs.
     if old < 3 or (old == 3 and unlisted):
         model.shell.ir_version = max(4, versions.lowest_ir(opset))
     elif old > versions.readable_ir(old):
@@ -62,6 +69,10 @@ def _operators(model: OnnxModel) -> list[Node]:
 
 
 def _find_opset(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
+    """Give a model without an opset the newest that fits its nodes, and yield a finding.
+
+    Raises `Refusal` if none fits, or if an operator's meaning differs among those that do.
+    """
     from modelfix.analysis.onnx import versions
 
     nodes = _operators(model)
@@ -72,6 +83,7 @@ def _find_opset(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
     fitting = versions.fitting_opsets(protos, "", tried)
     newest = versions.newest_opset_of(model.shell.ir_version)
     fitting = [opset for opset in fitting if opset <= newest] or fitting
+    # With the last axis stated, Softmax and its like mean the same before and after their change.
     unsettled = [
         node
         for node in nodes
@@ -95,6 +107,11 @@ def _find_opset(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
 
 
 def _lower_opset(model: OnnxModel, old: int, asked: int | None) -> Finding:
+    """Lower an opset that is too new for onnxruntime, and return the finding.
+
+    If no operator in the graph changed in between, only the number changes. Otherwise the model is
+    marked for conversion.
+    """
     from onnx import defs
 
     from modelfix.analysis.onnx.versions import readable_opset
@@ -122,6 +139,7 @@ def _lower_opset(model: OnnxModel, old: int, asked: int | None) -> Finding:
 
 
 def _import_domains(model: OnnxModel) -> Iterator[Finding]:
+    """Import each domain that nodes use but the model does not list, and yield a finding for it."""
     from modelfix.analysis.onnx.versions import fitting_opsets
 
     protos = [node_record(node).proto for node in _operators(model)]

@@ -18,19 +18,25 @@ Shape = Sequence[int] | None
 
 @dataclass(frozen=True)
 class Renames:
-    """The user's `--rename-key`, and their `--rename`, which applies to keys and names alike."""
+    """The user's renames: `keys` is `--rename-key`, and `both` is `--rename`.
+
+    `--rename` applies to stored keys and to the graph's names alike.
+    """
 
     keys: Mapping[str, str]
     both: Mapping[str, str]
 
     def of_key(self, key: str) -> str:
+        """Return a stored key after `--rename-key` and then `--rename`."""
         return _replace_start(_replace_start(key, self.keys), self.both)
 
     def of_name(self, name: str) -> str:
+        """Return a variable's name after `--rename`."""
         return _replace_start(name, self.both)
 
 
 def _replace_start(text: str, renames: Mapping[str, str]) -> str:
+    """Return `text` with its longest matching start replaced. A number is never split."""
     for old in sorted(renames, key=len, reverse=True):
         whole_number = r"(?!\d)" if old[-1:].isdigit() else ""
         if re.match(re.escape(old) + whole_number, text):
@@ -41,16 +47,18 @@ def _replace_start(text: str, renames: Mapping[str, str]) -> str:
 def find_keys(
     wanted: Mapping[str, Shape], stored: Mapping[str, Sequence[int]]
 ) -> tuple[dict[str, str], list[str]]:
-    """Return the key for each wanted name, and the edits that this took."""
+    """Return the stored key for each wanted name, and a line for the report if a search was needed.
+
+    Both mappings give shapes. Raises `ChildError` if no single pairing is found.
+    """
     if all(name in stored and _fits(shape, stored[name]) for name, shape in wanted.items()):
         return {name: name for name in wanted}, []
     if found := _by_scope(wanted, stored):
         return found, [f"read weights under the one other scope that has them all ({len(found)})"]
     # Where one layer is found by its name, the others are missing, and not called otherwise.
     named = (name for name in wanted.keys() & stored.keys() if len(stored[name]) > 1)
-    if not any(_fits(wanted[n], stored[n]) for n in named) and (
-        found := _by_shapes(wanted, stored)
-    ):
+    has_named_layer = any(_fits(wanted[name], stored[name]) for name in named)
+    if not has_named_layer and (found := _by_shapes(wanted, stored)):
         return found, [f"read weights under the only keys that have their shapes ({len(found)})"]
     missing = sorted(wanted.keys() - stored.keys()) or sorted(wanted)
     raise ChildError(f"the weights' keys do not say which tensor is {', '.join(missing[:8])}")
@@ -66,20 +74,21 @@ def _fits(shape: Shape, stored: Sequence[int]) -> bool:
 def _by_scope(
     wanted: Mapping[str, Shape], stored: Mapping[str, Sequence[int]]
 ) -> dict[str, str] | None:
-    """Take ever more of the names' common start away, until some start of the keys replaces it."""
+    """Return each name's key if the two differ in one prefix alone, or None.
+
+    Ever more of the names' common prefix is cut off, until some prefix of the keys can replace it.
+    If several can, the result is None.
+    """
     keys = {key.removesuffix(":0"): key for key in stored}
     names = {name: name.removesuffix(":0") for name in wanted}
     first = next(iter(names.values()))
     for cut in range(min(_shared(first, name) for name in names.values()) + 1):
         scopes = (key.removesuffix(first[cut:]) for key in keys if key.endswith(first[cut:]))
-        tried = (
-            {name: keys.get(s + plain[cut:], "") for name, plain in names.items()} for s in scopes
-        )
-        fitting = [
-            pairs
-            for pairs in tried
-            if all(key and _fits(wanted[name], stored[key]) for name, key in pairs.items())
-        ]
+        fitting = []
+        for scope in scopes:
+            pairs = {name: keys.get(scope + plain[cut:], "") for name, plain in names.items()}
+            if all(key and _fits(wanted[name], stored[key]) for name, key in pairs.items()):
+                fitting.append(pairs)
         if fitting:
             return fitting[0] if len(fitting) == 1 else None
     return None
@@ -88,7 +97,11 @@ def _by_scope(
 def _by_shapes(
     wanted: Mapping[str, Shape], stored: Mapping[str, Sequence[int]]
 ) -> dict[str, str] | None:
-    """Pair the tensors that have one possible key. The others of a layer follow its first."""
+    """Return each name's key as the shapes and last words decide it, or None if they do not.
+
+    Names with one possible key are paired first. Any other name takes the key that is most like the
+    key of its nearest paired name, which is usually in the same layer.
+    """
     options = {
         name: [k for k in stored if _fits(shape, stored[k]) and _role(k) == _role(name)]
         for name, shape in wanted.items()

@@ -1,4 +1,4 @@
-"""MXNet's own library, through its C API. Its Python package does not import on a current numpy."""
+"""Call MXNet through its C API, because its Python package does not import on a current numpy."""
 
 import ctypes
 import os
@@ -15,7 +15,9 @@ from modelfix.validation.child import ChildError
 
 Handle = c_void_p
 
+# MXNet's device type and device number.
 _CPU = (1, 0)
+# The index of each type is MXNet's number for it.
 _TYPES: tuple[str, ...] = (
     "float32",
     "float64",
@@ -30,6 +32,8 @@ _TYPES += ("int16", "uint16", "uint32", "uint64", "bfloat16")
 
 
 class MXNet:
+    """The loaded `libmxnet`. Arrays and symbols are handles, and errors raise `ChildError`."""
+
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path))
         self._library.MXGetLastError.restype = c_char_p
@@ -43,14 +47,17 @@ class MXNet:
         return f"{number.value // 10000}.{number.value // 100 % 100}.{number.value % 100}"
 
     def use_numpy_shapes(self, on: bool) -> None:
+        """Switch numpy's shape rules, which allow scalars and empty arrays, on or off."""
         self._call("MXSetIsNumpyShape", int(on), byref(c_int()))
 
     def load(self, path: str) -> dict[str, Handle]:
+        """Return the arrays of a `.params` file by their stored names."""
         count, handles, named, names = c_uint(), POINTER(Handle)(), c_uint(), POINTER(c_char_p)()
         self._call("MXNDArrayLoad", os.fsencode(path), *map(byref, (count, handles, named, names)))
         return {names[index].decode(): Handle(handles[index]) for index in range(named.value)}
 
     def array(self, values: NDArray[Any]) -> Handle:
+        """Return a new MXNet array with a copy of `values`. The caller frees it."""
         handle, shape = Handle(), (c_uint * values.ndim)(*values.shape)
         dtype = _TYPES.index(values.dtype.name)
         self._call("MXNDArrayCreateEx", shape, values.ndim, *_CPU, 0, dtype, byref(handle))
@@ -61,6 +68,7 @@ class MXNet:
         self._call("MXNDArrayFree", handle)
 
     def values(self, handle: Handle) -> NDArray[Any]:
+        """Return a copy of an array's values, once MXNet has computed them."""
         self._call("MXNDArrayWaitToRead", handle)
         values = np.empty(self.shape(handle), self.dtype(handle))
         pointer = c_void_p(values.ctypes.data)
@@ -78,14 +86,17 @@ class MXNet:
         return _TYPES[flag.value]
 
     def symbol(self, text: str) -> Handle:
+        """Return the symbol that a JSON text describes."""
         handle = Handle()
         self._call("MXSymbolCreateFromJSON", text.encode(), byref(handle))
         return handle
 
     def arguments(self, symbol: Handle) -> list[str]:
+        """Return the names of a symbol's inputs and parameters, in the order `forward` takes."""
         return self._names("MXSymbolListArguments", symbol)
 
     def states(self, symbol: Handle) -> list[str]:
+        """Return the names of a symbol's auxiliary states, in the order `forward` takes."""
         return self._names("MXSymbolListAuxiliaryStates", symbol)
 
     def inferred_shapes(
@@ -94,8 +105,10 @@ class MXNet:
         """Return the shapes of all arguments and states. One that stays unknown is empty."""
         names = self.arguments(symbol)
         known = [given.get(name, ()) for name in names]
+        # The C API takes all sizes in one array, with the offset at which each shape starts.
         starts = (c_uint * (len(known) + 1))(*accumulate(map(len, known), initial=0))
         sizes = (c_int * starts[-1])(*(size for shape in known for size in shape))
+        # It answers for the arguments, the outputs and the states: a count, ranks and sizes each.
         answers = [(c_uint(), POINTER(c_int)(), POINTER(POINTER(c_int))()) for _ in range(3)]
         places = [byref(part) for answer in answers for part in answer]
         complete = c_int()
@@ -118,6 +131,7 @@ class MXNet:
     def forward(
         self, symbol: Handle, arguments: Sequence[Handle], states: Sequence[Handle]
     ) -> list[NDArray[Any]]:
+        """Run a symbol on the CPU in inference mode, and return its outputs."""
         count, executor = len(arguments), Handle()
         no_gradients = (Handle * count)(), (c_uint * count)()
         self._call(

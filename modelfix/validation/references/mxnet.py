@@ -1,4 +1,7 @@
-"""Real MXNet, running the original files. This module is the child process too."""
+"""The reference for MXNet models: real MXNet, running the original files in a child process.
+
+The child process runs this module as its main program.
+"""
 
 import json
 from collections.abc import Sequence
@@ -29,12 +32,16 @@ INSTALL = (
     "To compare with MXNet, install it: pip install --no-deps mxnet==1.9.1 "
     "(Linux or Intel macOS; any Python)"
 )
+# The first bytes of an array that was saved under numpy's shape rules.
 NUMPY_MODE_ARRAY = (0xF993FACA).to_bytes(4, "little")
 
 
 @dataclass(frozen=True)
 class MXNetReference:
-    """`cuts` are the names of the variables that the user said are fed."""
+    """Runs an original symbol JSON and its weights in MXNet.
+
+    `cuts` are the names of the variables that the user said are fed.
+    """
 
     graph: Path
     params: Path | None
@@ -49,6 +56,10 @@ class MXNetReference:
         samples: Sequence[Arrays],
         inner: Sequence[Place] = (),
     ) -> tuple[Facts, list[Arrays]]:
+        """Return facts about the run, and each sample's `outputs` followed by `inner`.
+
+        Raises `ChildError` if MXNet is not installed or cannot run the model.
+        """
         package = find_spec("mxnet")
         folders = (package and package.submodule_search_locations) or []
         libraries = [path for folder in folders for path in sorted(Path(folder).glob("libmxnet.*"))]
@@ -68,6 +79,7 @@ class MXNetReference:
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
+    """Run one job in the child process, and return its facts and each sample's results."""
     loaded = last_loaded(job, samples[0], _Loaded)
     results = [loaded.run(sample) for sample in samples]
     edits = [*dict.fromkeys(loaded.edits)]
@@ -75,7 +87,10 @@ def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
 
 
 class _Loaded:
-    """The symbol with its weights. The `sample` shows what types and shapes it is fed."""
+    """The edited symbol and its weights, loaded in MXNet.
+
+    The `sample` shows what types and shapes the symbol is fed.
+    """
 
     def __init__(self, job: Facts, sample: Arrays) -> None:
         try:
@@ -92,23 +107,24 @@ class _Loaded:
         mxnet.use_numpy_shapes(_is_numpy(document))
         self._symbol = mxnet.symbol(json.dumps(edited.document, ensure_ascii=False))
 
-        # A stored tensor is a weight, whatever the export takes it for.
+        # A variable with a stored tensor is a weight, even if the export feeds it, unless the user
+        # said that it is fed. None marks the sample's arrays that are ignored for this reason.
         self._fed = [
             None if renames.of_name(name) in stored and name not in job["cuts"] else name
             for name in edited.fed_names
         ]
         names = [*mxnet.arguments(self._symbol), *mxnet.states(self._symbol)]
-        asking = {n: renames.of_name(n) for n in names if n not in {*self._fed, *edited.labels}}
-        keys = {key: key for key in asking.values()}
+        key_of = {n: renames.of_name(n) for n in names if n not in {*self._fed, *edited.labels}}
+        keys = {key: key for key in key_of.values()}
         if not keys.keys() <= stored.keys():
             known = {name: x.shape for name, x in zip(self._fed, sample, strict=True) if name}
             shapes = mxnet.inferred_shapes(self._symbol, known)
             keys, edits = find_keys(
-                {key: shapes[name] or None for name, key in asking.items()},
+                {key: shapes[name] or None for name, key in key_of.items()},
                 {key: mxnet.shape(array) for key, array in stored.items()},
             )
             self.edits += edits
-        self._weights = {name: stored[keys[key]] for name, key in asking.items()}
+        self._weights = {name: stored[keys[key]] for name, key in key_of.items()}
 
         halves = [name for name, array in self._weights.items() if mxnet.dtype(array) == "float16"]
         for name in halves:
@@ -118,11 +134,14 @@ class _Loaded:
             self.edits.append("ran float16 in float32")
 
     def run(self, sample: Arrays) -> Arrays:
+        """Return the outputs for one sample. Labels are fed zeros."""
         mxnet, symbol = self._mxnet, self._symbol
         given = dict(self._weights)
         for name, values in zip(self._fed, sample, strict=True):
             if name:
-                given[name] = mxnet.array(values.astype("f4") if values.dtype == "f2" else values)
+                given[name] = mxnet.array(
+                    values.astype("float32") if values.dtype == "float16" else values
+                )
         if labels := self._edited.labels - given.keys():
             dtype = "float64" if "float64" in map(mxnet.dtype, given.values()) else "float32"
             shapes = mxnet.inferred_shapes(symbol, {n: mxnet.shape(x) for n, x in given.items()})
@@ -136,11 +155,13 @@ class _Loaded:
 
 
 def _is_numpy(document: Facts) -> bool:
+    """Return whether a symbol needs numpy's shape rules, by its own flag or by its operators."""
     stated = document.get("attrs", {}).get("is_np_shape", [0])[-1]
     return bool(stated) or any(node["op"].startswith("_np") for node in document["nodes"])
 
 
 def _weights(mxnet: MXNet, path: str) -> dict[str, Handle]:
+    """Return the arrays of a `.params` file by their keys, without `arg:` or `aux:`."""
     with Path(path).open("rb") as file:
         # MXNet loads a file only in the mode that wrote it, which its first array shows.
         mxnet.use_numpy_shapes(file.read(28)[24:] == NUMPY_MODE_ARRAY)

@@ -1,4 +1,4 @@
-"""The least edits to an original symbol JSON with which MXNet runs the exported part."""
+"""Edit an original symbol JSON as little as MXNet needs to run the part that was exported."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 Json = dict[str, Any]
 
 _FIELDS = ("param", "attr", "attrs")
-# MXNet's parser stops at any other.
+# MXNet's parser rejects a node that has any other field.
 _NODE_KEYS = {"op", "name", "inputs", "control_deps", "subgraphs", "backward_source_id", *_FIELDS}
 _TAKE_LABELS = (
     *("SoftmaxOutput", "Softmax", "SVMOutput"),
@@ -19,7 +19,13 @@ _NEW_NAMES = {
 
 
 class EditedSymbol:
-    """`feeds`, `outputs` and `inner` are places: `[[position, name], port, head]`."""
+    """A symbol JSON, cut between `feeds` and `outputs` and made fit to run, as `document`.
+
+    `feeds`, `outputs` and `inner` are `Place`s in JSON: `[[position, name], port, head]`. The
+    `inner` tensors become further heads. `edits` lists the changes for the report, `fed_names` has
+    the variable for each feed, and `labels` are the variables that only need a value of the right
+    shape.
+    """
 
     def __init__(
         self, document: Json, feeds: list[Any], outputs: list[Any], inner: list[Any]
@@ -46,6 +52,7 @@ class EditedSymbol:
         self.float16 = self._widen()
 
     def _variable(self, name: str) -> int:
+        """Add a variable under a free name like `name`, and return its position."""
         while name in self._names:
             name += "_"
         self._names.add(name)
@@ -53,6 +60,7 @@ class EditedSymbol:
         return len(self._nodes) - 1
 
     def _feed(self, position: int, name: str, port: int, heads: list[list[int]]) -> str:
+        """Return the name of the variable to feed. A new one replaces an operator's output."""
         if position < 0 or self._nodes[position]["op"] == "null":
             return name
         variable = self._variable(name)
@@ -63,7 +71,10 @@ class EditedSymbol:
         return str(self._nodes[variable]["name"])
 
     def _free_labels(self, needed: set[int]) -> None:
-        """An output layer wants a label of the right shape, though its forward pass reads none."""
+        """Note each output layer's label. Replace one that is computed or declares a shape.
+
+        MXNet wants a label of the right shape, though the forward pass does not read it.
+        """
         for node in (self._nodes[position] for position in sorted(needed)):
             if node["op"] not in _TAKE_LABELS or len(node["inputs"]) < 2:
                 continue
@@ -83,6 +94,7 @@ class EditedSymbol:
         return needed
 
     def _keep(self, positions: list[int], heads: list[list[int]]) -> None:
+        """Reduce the document to the nodes at `positions`, and renumber its edges."""
         moved = {old: new for new, old in enumerate(positions)}
         nodes = [self._nodes[position] for position in positions]
         for node in nodes:
@@ -96,7 +108,7 @@ class EditedSymbol:
         }
 
     def _tidy(self) -> None:
-        """What an editor or a script added, or wrote as a number."""
+        """Remove unknown fields and turn attributes into strings, as MXNet's parser demands."""
         for node in _all_nodes(self.document):
             for key in sorted(node.keys() - _NODE_KEYS):
                 self.edits.append(f"left out the field {key}")
@@ -108,6 +120,7 @@ class EditedSymbol:
                         attributes[key] = str(value)
 
     def _modernise(self) -> None:
+        """Give renamed operators their present names, and switch off dropout that is always on."""
         for node in _all_nodes(self.document):
             if new := _NEW_NAMES.get(node["op"]):
                 self.edits.append(f"read {node['op']} as {new}")
@@ -118,7 +131,10 @@ class EditedSymbol:
                     self.edits.append(f"switched off the dropout of {node['name']}")
 
     def _widen(self) -> bool:
-        """MXNet's CPU build cannot compute in float16."""
+        """Change float16 attributes to float32, and return whether there were any.
+
+        MXNet's CPU build cannot compute in float16.
+        """
         narrow = [
             (attributes, key, wide)
             for node in _all_nodes(self.document)

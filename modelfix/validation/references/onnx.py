@@ -1,4 +1,7 @@
-"""onnxruntime's CPU provider, running the original ONNX file. This module is the child too."""
+"""The reference for ONNX models: onnxruntime's CPU provider, running the original file.
+
+It works in a child process, which runs this module as its main program.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,13 +15,13 @@ from modelfix.validation.references.reuse import last_loaded
 
 # Every onnxruntime that modelfix allows reads these, and all between them.
 _OLDEST_OPSET, _NEWEST_SAFE_OPSET = 7, 21
-# The first in which the operators of the oldest files have today's form.
+# The first opset in which the operators of the oldest files have today's form.
 _CONVERTED_OPSET = 13
 
 
 @dataclass(frozen=True)
 class OnnxReference:
-    """`opset` is the user's `--opset`.
+    """Runs an original ONNX file in onnxruntime. `opset` is the user's `--opset`.
 
     `ir_version` and `domains` are versions under which the file can be read. Unlike the default
     domain's opset, which the reference finds by itself, they change no operator's meaning.
@@ -38,11 +41,13 @@ class OnnxReference:
         samples: Sequence[Arrays],
         inner: Sequence[Place] = (),
     ) -> tuple[Facts, list[Arrays]]:
+        """Return facts about the run, and each sample's `outputs` followed by `inner`."""
         job = vars(self) | {"path": str(self.path), "places": [feeds, outputs, inner]}
         return run_child(__name__, job, samples, {})
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
+    """Run one job in the child process, and return its facts and each sample's results."""
     import onnxruntime
 
     from modelfix.validation.session import run_session
@@ -55,14 +60,16 @@ def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
 
 
 def _load(job: Facts, sample: Arrays) -> tuple[Any, Any]:
-    """Return a session on the first reading that onnxruntime takes, and the edited model."""
+    """Return a session and the edited model, under the first opset that onnxruntime loads."""
     import onnx
 
     from modelfix.validation.references.onnx_edits import EditedModel
     from modelfix.validation.session import open_session, read_model, session_options
 
     path, errors = Path(job["path"]), []
-    for read_as, convert_to in _opsets(onnx.load(path, "protobuf", False), job["opset"]):
+    for read_as, convert_to in _opsets(
+        onnx.load(path, "protobuf", load_external_data=False), job["opset"]
+    ):
         model, folder = read_model(path)
         opsets = job["domains"] | ({"": read_as} if read_as else {})
         edited = EditedModel(model, job["ir_version"], opsets, job["places"], sample)
@@ -77,7 +84,10 @@ def _load(job: Facts, sample: Arrays) -> tuple[Any, Any]:
 
 
 def _opsets(model: Any, stated: int | None) -> Iterator[tuple[int | None, int | None]]:
-    """Yield the opsets to read a file under, each with one to convert it to, or None."""
+    """Yield the opsets to try reading a file under, each with one to convert it to, or None.
+
+    `stated` is the user's `--opset`.
+    """
     from onnx import defs
 
     from modelfix.validation.references.onnx_edits import all_nodes
@@ -87,11 +97,17 @@ def _opsets(model: Any, stated: int | None) -> Iterator[tuple[int | None, int | 
     )
     newest = defs.onnx_opset_version()
     operators = {node.op_type for node in all_nodes(model) if defs.has(node.op_type)}
-    del model
+    del model  # The generator would keep the weights in memory while the caller loads them again.
     if own is None or own > newest:
-        # The repair takes the newest that fits. If the oldest means otherwise, the two differ.
-        tried = [stated] if stated else range(_OLDEST_OPSET, newest + 1) if operators else [None]
-        yield from ((opset, None) for opset in tried)
+        if stated:
+            yield stated, None
+        elif operators:
+            # Oldest first, where the repair takes the newest that fits. If the opset changes the
+            # model's meaning, that shows as a mismatch.
+            for opset in range(_OLDEST_OPSET, newest + 1):
+                yield opset, None
+        else:
+            yield None, None
         return
     yield own, None
     if own < _OLDEST_OPSET:
@@ -100,6 +116,7 @@ def _opsets(model: Any, stated: int | None) -> Iterator[tuple[int | None, int | 
     changed = max(
         (defs.get_schema(op, own).since_version for op in operators if defs.has(op, own)), default=0
     )
+    # The opset may be too new for onnxruntime. An older one needs converting if operators changed.
     for older in range(own - 1, _NEWEST_SAFE_OPSET - 1, -1):
         yield (older, None) if changed <= older else (own, older)
 

@@ -1,4 +1,4 @@
-"""The least edits to an original ONNX model with which onnxruntime runs the exported part."""
+"""Edit an original ONNX model as little as onnxruntime needs to run the part that was exported."""
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator
@@ -13,7 +13,12 @@ from modelfix.validation.child import Arrays
 
 
 class EditedModel:
-    """Edits `model`. The `places` are feeds, outputs and inner tensors, as `Place`s in JSON."""
+    """Edits `model` in place, so that onnxruntime can run it between the given places.
+
+    `places` holds three lists of `Place`s in JSON: the feeds, the outputs and the inner tensors.
+    Afterwards `fed_names` and `results` name the model's inputs and outputs, and `edits` lists the
+    changes for the report.
+    """
 
     def __init__(
         self,
@@ -62,16 +67,24 @@ class EditedModel:
         model.ir_version = max(4, ir_version)
 
     def _number(self, graph: GraphProto, around: ChainMap[str, str]) -> dict[str, str]:
-        """Give every definition a name of its own. Gives those of the inputs and the weights."""
+        """Give every definition of a tensor a unique name, in the subgraphs too.
+
+        Return the new name for each old name of an input or an initializer. `around` has the new
+        names of the enclosing graphs.
+        """
         stored = [*graph.initializer, *(each.values for each in graph.sparse_initializer)]
         variables: dict[str, str] = {}
         for group in (graph.input, stored):
             seen = set()
             for each in group:
                 fresh = f"t{next(self._numbers)}"
-                self.edits += [f"took the first definition of {each.name}"] * (each.name in seen)
                 name = each.name
-                each.name = fresh if name in seen else variables.setdefault(name, fresh)
+                if name in seen:
+                    self.edits.append(f"took the first definition of {name}")
+                    each.name = fresh
+                else:
+                    # An initializer that is also listed as an input gets that input's new name.
+                    each.name = variables.setdefault(name, fresh)
                 seen.add(name)
         made = [[(name, f"t{next(self._numbers)}") for name in node.output] for node in graph.node]
         history: dict[str, list[str]] = {}
@@ -80,16 +93,17 @@ class EditedModel:
         visible = ChainMap(dict(variables), *around.maps, later)
         for node, pairs in zip(graph.node, made, strict=True):
             node.name = ""
-            node.input[:] = [name and visible[name] for name in node.input]
+            node.input[:] = [visible[name] if name else "" for name in node.input]
             for inner in _subgraphs(node):
                 self._number(inner, visible)
-            node.output[:] = [old and new for old, new in pairs]
+            node.output[:] = [new if old else "" for old, new in pairs]
             for old, new in pairs:
                 if old and old in visible.maps[0]:
                     self.edits.append(f"read {old} as its latest definition")
                 visible[old] = new
                 history.setdefault(old, []).append(new)
         read = {name for each in _graphs(graph) for node in each.node for name in node.input}
+        # An output that is listed several times stands for as many definitions, in their order.
         for name, listed in Counter(output.name for output in graph.output).items():
             meanings = history.get(name, [])
             unread = [each for each in meanings if each not in read]
@@ -99,11 +113,13 @@ class EditedModel:
         for output in graph.output:
             output.name = history[output.name].pop(0)
             output.ClearField("type")
-        self.edits += ["ignored the recorded shapes"] * bool(graph.value_info)
+        if graph.value_info:
+            self.edits.append("ignored the recorded shapes")
         del graph.value_info[:]
         return variables
 
     def _set_ends(self, sample: Arrays, results: list[str]) -> None:
+        """Declare the graph's inputs and outputs, and keep only the needed nodes, sorted."""
         graph = self._model.graph
         del graph.input[:], graph.output[:]
         for name, values in zip(self.fed_names, sample, strict=True):
@@ -115,6 +131,7 @@ class EditedModel:
             graph.output.add(name=f"result{number}")
         makers = {name: place for place, node in enumerate(graph.node) for name in node.output}
         order: dict[int, None] = {}
+        # A depth-first search. A node comes up again as ready once all that it reads is placed.
         pending = [(makers[output.name], False) for output in reversed(graph.output)]
         while pending:
             place, is_ready = pending.pop()
@@ -128,6 +145,7 @@ class EditedModel:
         _replace_nodes(graph, [graph.node[place] for place in order])
 
     def _mend_operators(self) -> None:
+        """Mend the BatchNormalization and PRelu nodes, then make all input sizes dynamic."""
         graph = self._model.graph
         nodes = [node for each in _graphs(graph) for node in each.node]
         if any(
@@ -142,11 +160,14 @@ class EditedModel:
                 dim.Clear()
 
     def _mended(self, node: NodeProto, shapes: dict[str, list[int]]) -> Iterator[NodeProto]:
+        """Yield the nodes that replace `node`: any new ones that it needs, and then itself."""
         data, second = (shapes.get(name, []) for name in [*node.input, "", ""][:2])
         names = [each.name for each in node.attribute]
         if node.op_type == "BatchNormalization" and "spatial" in names and len(second) == 1:
-            self.edits += ["read spatial=0 as 1"] * (not node.attribute[names.index("spatial")].i)
-            del node.attribute[names.index("spatial")]
+            spatial = names.index("spatial")
+            if node.attribute[spatial].i == 0:
+                self.edits.append("read spatial=0 as 1")
+            del node.attribute[spatial]
         is_old = any(not each.domain and each.version < 7 for each in self._model.opset_import)
         is_by_channel = len(data) > 2 and second == data[1:2] and second != [1]
         if node.op_type == "PRelu" and is_by_channel and (is_old or second != data[-1:]):
@@ -160,6 +181,7 @@ class EditedModel:
 
 
 def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    """Yield the nodes of a model's graph and of its subgraphs, at any depth."""
     return (node for graph in _graphs(model.graph) for node in graph.node)
 
 
@@ -175,6 +197,7 @@ def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def _reads(node: NodeProto) -> list[str]:
+    """Return the names that a node reads, with all that are read within its subgraphs."""
     graphs = [each for inner in _subgraphs(node) for each in _graphs(inner)]
     inner = (name for each in graphs for n in each.node for name in n.input)
     return [
@@ -185,12 +208,14 @@ def _reads(node: NodeProto) -> list[str]:
 
 
 def _replace_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
+    # The nodes may belong to the list that is about to be cleared, so copy them first.
     copies = GraphProto(node=nodes)
     del graph.node[:]
     graph.node.extend(copies.node)
 
 
 def _shapes(graph: GraphProto) -> dict[str, list[int]]:
+    """Return the recorded shape of each tensor, in subgraphs too. An unknown size is 0."""
     shapes = {}
     for each in _graphs(graph):
         for info in (*each.input, *each.value_info, *each.output):

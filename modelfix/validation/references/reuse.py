@@ -11,7 +11,11 @@ _last: list[tuple[object, Any]] = []
 
 
 def last_loaded(job: Facts, sample: Arrays, load: Callable[[Facts, Arrays], Loaded]) -> Loaded:
-    """Return the model for a job and the types of its sample. Only one is kept, for its memory."""
+    """Return `load(job, sample)`, or the last result if the job and the sample's types match.
+
+    Only one model is kept, to save memory.
+    """
+    # A string dtype includes its length, which must not count as another type.
     key = job, [x.dtype.kind if x.dtype.kind == "U" else x.dtype for x in sample]
     if not _last or _last[0][0] != key:
         _last.clear()
