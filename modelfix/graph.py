@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from modelfix.findings import Finding
 from modelfix.results import Assumption
 
 PartialShape = tuple[int | None, ...]
@@ -156,6 +155,17 @@ class Model(ABC):
         """Return the key that a variable asked for in the source file, before any rename."""
         return variable.origin.name if variable.origin else variable.name
 
+    def source_name(self, node: Node) -> str:
+        """Return what `node.name` was when the model was loaded."""
+        return node.origin.name if node.origin else node.name
+
+    def readings_by_order(self, variables: list[Node]) -> list[dict[str, Weight]]:
+        """Return up to two ways to give each variable a weight, if the keys hold no graph names.
+
+        Only a format that has such keys, and knows in what order they are saved, has any.
+        """
+        return []
+
     def bind_weights(self) -> None:
         """Give each variable the weight whose key is its name."""
         by_key = {weight.key: weight for weight in self.weights}
@@ -179,9 +189,6 @@ class Model(ABC):
     @abstractmethod
     def files(self) -> dict[str, Iterable[bytes]]:
         """The model as it now stands, in its own format: each file's name and content."""
-
-
-Transform = Callable[[Model], Iterator[Finding]]
 
 
 def upstream(nodes: Iterable[Node]) -> set[Node]:

@@ -7,12 +7,15 @@ from modelfix import faults
 from modelfix.analysis.tensorflow import faults as tensorflow_faults
 from modelfix.findings import Finding, Rule, UsageError, listed
 from modelfix.migration import rules as migration_rules
-from modelfix.options import Options
-from modelfix.transforms import OF_FORMAT, transforms
+from modelfix.transforms.steps import steps_in
 
 RULES = sorted(
     {
-        *(rule for format in OF_FORMAT for rule, _ in transforms(format, Options())),
+        *(
+            s.rule
+            for f in ("mxnet", "onnx", "tensorflow")
+            for s in steps_in(f"modelfix.transforms.{f}")
+        ),
         *(
             rule
             for module in (faults, tensorflow_faults, migration_rules)

@@ -4,6 +4,8 @@ Each case first runs without its fault. Run them with `pytest -m slow`.
 """
 
 import pydoc
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from onnx import helper
 
 from modelfix.analysis.readings import Candidate
 from modelfix.graph import Role, Value
+from modelfix.transforms.steps import Step
 from tests.importers import test_choice_of_weights as weights
 from tests.prepare import test_switches as switches
 from tests.real_mxnet import mx
@@ -357,13 +360,13 @@ def test_validation_does_not_accept(name, monkeypatch):
     expected = options.pop("sound", "verified")
     assert repair(path, validate=True, out_dir="sound", **options).verdict == expected
 
-    planted = fault
-    if callable(fault):
-        real = pydoc.locate(f"modelfix.{target}")
-
-        def planted(*given, **named):
-            return fault(real, *given, **named)
-
+    real = pydoc.locate(f"modelfix.{target}")
+    if isinstance(real, Step):
+        planted = replace(real, apply=partial(fault, real.apply))
+    else:
+        planted = (
+            (lambda *given, **named: fault(real, *given, **named)) if callable(fault) else fault
+        )
     monkeypatch.setattr(f"modelfix.{target}", planted)
     report = repair(path, validate=True, out_dir="faulty", **options)
     # The export was made and run: it is the reference that objects.

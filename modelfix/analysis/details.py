@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from modelfix.analysis.onnx.records import NodeRecord
 from modelfix.findings import Finding
 from modelfix.graph import Graph, Model, Node
 from modelfix.results import DrawnNode
@@ -17,7 +16,7 @@ DRAWINGS = 30
 
 def renames(model: Model) -> tuple[tuple[str, str], ...]:
     """Return the old and the new name of each node and weight that was renamed."""
-    pairs = [pair for graph in model.graphs() for pair in map(_old_and_new, graph.nodes)]
+    pairs = [(model.source_name(n), n.name) for graph in model.graphs() for n in graph.nodes]
     pairs += [(weight.stored_key, weight.key) for weight in model.weights]
     return tuple(dict.fromkeys((old, new) for old, new in pairs if old != new))
 
@@ -30,12 +29,12 @@ def drawings(
     A drawing is empty if no graph has such a node, or if the finding is not among the first
     `DRAWINGS`.
     """
-    graphs = [graph for model in models for graph in model.graphs()]
+    graphs = [(model, graph) for model in models for graph in model.graphs()]
     index_of = cache(_Index)
 
     def draw(finding: Finding) -> tuple[DrawnNode, ...]:
-        for graph in graphs:
-            if drawing := index_of(graph).around(finding.nodes):
+        for model, graph in graphs:
+            if drawing := index_of(model, graph).around(finding.nodes):
                 return drawing
         return ()
 
@@ -44,23 +43,16 @@ def drawings(
     )
 
 
-def _old_and_new(node: Node) -> tuple[str, str]:
-    """Return a node's name in the source file, and its name now."""
-    if isinstance(node.native, NodeRecord):
-        # An ONNX `Node` is named after its first output, but `origin` has the operator's own name.
-        return next(filter(None, node.native.proto.output), node.name), node.name
-    return node.origin.name if node.origin else node.name, node.name
-
-
 class _Index:
     """Finds a graph's nodes by their old or new names, and their neighbours."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, model: Model, graph: Graph) -> None:
         self._position = {node: place for place, node in enumerate(graph.nodes)}
         self._readers = graph.readers()
         self._named = defaultdict(list)
         for node in graph.nodes:
-            for name in {*_old_and_new(node), node.origin.name if node.origin else node.name}:
+            in_file = node.origin.name if node.origin else node.name
+            for name in {node.name, model.source_name(node), in_file}:
                 self._named[name].append(node)
 
     def around(self, names: Sequence[str]) -> tuple[DrawnNode, ...]:

@@ -1,21 +1,29 @@
-"""Several nodes or outputs have one name.
-
-Frameworks then fail to look them up ("There are multiple outputs with name"), and converters that
-wire by name export another network without a word. modelfix lets the first keep the name and
-numbers the others: `relu`, `relu_2`. A variable goes before an operator, since weights and feeds
-find it by name. A value that is listed twice among the outputs gets a node for its second place.
-"""
+"""Number the nodes that share a name."""
 
 from collections.abc import Iterator
 
 from modelfix.analysis.names import Namespace
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Graph, Model, Value
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF101", "duplicate-names", __doc__, optional=True)
+RULE = Rule(
+    "MF101",
+    "duplicate-names",
+    """Several nodes or outputs have one name.
+
+Frameworks then fail to look them up ("There are multiple outputs with name"), and converters that
+wire by name export another network without a word. modelfix lets the first keep the name and
+numbers the others: `relu`, `relu_2`. A variable goes before an operator, since weights and feeds
+find it by name. A value that is listed twice among the outputs gets a node for its second
+place.""",
+    optional=True,
+)
 
 
-def rename_duplicates(model: Model) -> Iterator[Finding]:
+@step(RULE, order=610)
+def rename_duplicates(model: Model, options: Options) -> Iterator[Finding]:
     """Number the operators and outputs whose name is taken. Yield a finding per changed graph."""
     for graph in model.graphs():
         names = Namespace(model, graph)

@@ -1,15 +1,21 @@
-"""`--prefix` puts a scope before the name of every node and weight, but for the data inputs.
-
-Two models with different prefixes can live in one graph. A prefix that ends in a letter or a digit
-gets the format's separator after it, which is `_` for MXNet and `/` for TensorFlow and ONNX.
-"""
+"""Apply `--prefix`."""
 
 from collections.abc import Iterator
 
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Model, Role
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF106", "prefix", __doc__, severity="note")
+RULE = Rule(
+    "MF106",
+    "prefix",
+    """`--prefix` puts a scope before the name of every node and weight, but for the data inputs.
+
+Two models with different prefixes can live in one graph. A prefix that ends in a letter or a digit
+gets the format's separator after it, which is `_` for MXNet and `/` for TensorFlow and ONNX.""",
+    severity="note",
+)
 
 
 def as_scope(model: Model, prefix: str) -> str:
@@ -19,14 +25,15 @@ def as_scope(model: Model, prefix: str) -> str:
     return prefix
 
 
-def add_prefix(model: Model, prefix: str) -> Iterator[Finding]:
-    """Put `prefix` before all names but those of the data inputs, and yield a finding.
+@step(RULE, order=800)
+def add_prefix(model: Model, options: Options) -> Iterator[Finding]:
+    """Put `--prefix` before all names but those of the data inputs, and yield a finding.
 
     If a node would get an input's name, nothing changes and the finding is an error.
     """
-    if not prefix:
+    if not options.prefix:
         return
-    prefix = as_scope(model, prefix)
+    prefix = as_scope(model, options.prefix)
     inputs = {node.name for node in model.graph.variables if node.role is Role.INPUT}
     nodes = [
         node

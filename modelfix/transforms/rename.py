@@ -1,10 +1,4 @@
-"""`--rename OLD=NEW` changes the start of names, in the graph and in the weights' keys together.
-
-`--rename-key` changes the keys alone, to say which stored tensor is which weight. Several renames
-apply at once, so two scopes can swap, and the longest `OLD` that fits a name wins. A number is
-never split: `fc1=head` leaves `fc10` alone. A rename that would give two things one name is
-refused.
-"""
+"""Apply `--rename` and `--rename-key`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,31 +6,48 @@ from collections.abc import Iterable, Iterator, Mapping
 from modelfix.faults import WRONG_OPTION
 from modelfix.findings import Finding, Refusal, Rule, counted, listed
 from modelfix.graph import Model
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF105", "rename", __doc__, severity="note")
+RULE = Rule(
+    "MF105",
+    "rename",
+    """\
+`--rename OLD=NEW` changes the start of names, in the graph and in the weights' keys together.
+
+`--rename-key` changes the keys alone, to say which stored tensor is which weight. Several renames
+apply at once, so two scopes can swap, and the longest `OLD` that fits a name wins. A number is
+never split: `fc1=head` leaves `fc10` alone. A rename that would give two things one name is
+refused.""",
+    severity="note",
+)
 
 
-def rename_scopes(model: Model, renames: Mapping[str, str]) -> Iterator[Finding]:
+@step(RULE, order=20)
+def rename_scopes(model: Model, options: Options) -> Iterator[Finding]:
     """Apply `--rename` to the nodes' names and the weights' keys, and yield a finding."""
-    if not renames:
+    if not options.renames:
         return
     nodes = [node for graph in model.graphs() for node in graph.nodes]
     node_names = [node.name for node in nodes]
     keys = [weight.key for weight in model.weights]
     asked_for = [node.key for node in nodes if node.key]
-    new_names = _plan("--rename", renames, node_names, keys, asked_for)
+    new_names = _plan("--rename", options.renames, node_names, keys, asked_for)
     for node in nodes:
         node.name = new_names.get(node.name, node.name)
         if node.key:
             node.key = new_names.get(node.key, node.key)
-    yield from _apply_to_keys(model, "--rename", renames, new_names)
+    yield from _apply_to_keys(model, "--rename", options.renames, new_names)
 
 
-def rename_keys(model: Model, renames: Mapping[str, str]) -> Iterator[Finding]:
+@step(RULE, order=10)
+def rename_keys(model: Model, options: Options) -> Iterator[Finding]:
     """Apply `--rename-key` to the weights' keys alone, and yield a finding."""
-    if renames:
-        new_names = _plan("--rename-key", renames, [weight.key for weight in model.weights])
-        yield from _apply_to_keys(model, "--rename-key", renames, new_names)
+    if options.key_renames:
+        new_names = _plan(
+            "--rename-key", options.key_renames, [weight.key for weight in model.weights]
+        )
+        yield from _apply_to_keys(model, "--rename-key", options.key_renames, new_names)
 
 
 def _apply_to_keys(

@@ -1,12 +1,4 @@
-"""The graph and its weights call the same tensors by different names.
-
-A network that was built twice in one process is `dense0_` in one file and `dense1_` in the other,
-a scope, its `/` or a final `:0` is missing ("Key ... not found in checkpoint"), or the weights come
-from Gluon's `save_parameters`, which writes `features.0.weight`. modelfix gives the keys the
-graph's names, if names and shapes allow just one reading. One that rests on the order of layers of
-one shape is an assumption. If there are several, it refuses: say which key is which with
-`--rename-key OLD=NEW`.
-"""
+"""Give the stored weights the keys that the graph asks for."""
 
 import os
 import shlex
@@ -14,16 +6,30 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from modelfix.analysis.readings import Candidate, Reading, assumed_by_order, readings
-from modelfix.analysis.structural_keys import is_structural, structural_readings
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Model, Node, Role
+from modelfix.options import Options
 from modelfix.results import Assumption
 from modelfix.transforms.rename import renamed
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF104", "scope-mismatch", __doc__, optional=True)
+RULE = Rule(
+    "MF104",
+    "scope-mismatch",
+    """The graph and its weights call the same tensors by different names.
+
+A network that was built twice in one process is `dense0_` in one file and `dense1_` in the other,
+a scope, its `/` or a final `:0` is missing ("Key ... not found in checkpoint"), or the weights come
+from Gluon's `save_parameters`, which writes `features.0.weight`. modelfix gives the keys the
+graph's names, if names and shapes allow just one reading. One that rests on the order of layers of
+one shape is an assumption. If there are several, it refuses: say which key is which with
+`--rename-key OLD=NEW`.""",
+    optional=True,
+)
 
 
-def mend_scopes(model: Model) -> Iterator[Finding]:
+@step(RULE, order=500)
+def mend_scopes(model: Model, options: Options) -> Iterator[Finding]:
     """Give the weights' keys the graph's names, if exactly one pairing fits, and yield a finding.
 
     If several pairings fit, the finding is unfixed. If none does, nothing is yielded, and the
@@ -43,10 +49,10 @@ def mend_scopes(model: Model) -> Iterator[Finding]:
         and node.weight.stored_key == model.source_key(node)
     }
     found = readings(variables, model.weights, own)
-    if not found and not own and model.format == "mxnet" and is_structural(model.weights):
+    if not found and not own:
         found = [
             Candidate(reading, assumed_by_order(variables, model.weights, reading))
-            for reading in structural_readings(variables, model.weights)
+            for reading in model.readings_by_order(variables)
         ]
     if len(found) > 1:
         first, second = (candidate.reading for candidate in found)

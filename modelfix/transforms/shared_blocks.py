@@ -1,10 +1,4 @@
-"""A block is called several times, and every call has the same node names.
-
-One Dense on two inputs, a siamese tower and an unrolled cell all do this. MXNet 1.3 cannot import
-such a file ("There are multiple outputs with name"), and its ONNX exporter turns `f(f(x))` into
-`f(x)`. modelfix names each further call as a copy: `dense0_fwd`, `dense0_fwd_call2`. All copies
-still read the one set of parameters; `--untie` gives each its own.
-"""
+"""Give each call of a shared block names of its own."""
 
 from collections.abc import Iterator
 
@@ -12,11 +6,24 @@ from modelfix.analysis.blocks import shared_blocks
 from modelfix.analysis.names import Namespace
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Model
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF102", "shared-block", __doc__, optional=True)
+RULE = Rule(
+    "MF102",
+    "shared-block",
+    """A block is called several times, and every call has the same node names.
+
+One Dense on two inputs, a siamese tower and an unrolled cell all do this. MXNet 1.3 cannot import
+such a file ("There are multiple outputs with name"), and its ONNX exporter turns `f(f(x))` into
+`f(x)`. modelfix names each further call as a copy: `dense0_fwd`, `dense0_fwd_call2`. All copies
+still read the one set of parameters; `--untie` gives each its own.""",
+    optional=True,
+)
 
 
-def name_calls(model: Model) -> Iterator[Finding]:
+@step(RULE, order=600)
+def name_calls(model: Model, options: Options) -> Iterator[Finding]:
     """Add `_call2`, `_call3`... to the names in later calls, and yield a finding per block."""
     for graph in model.graphs():
         blocks = shared_blocks(graph)

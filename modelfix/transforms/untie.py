@@ -1,8 +1,4 @@
-"""`--untie` gives each user of a shared weight a copy of its own.
-
-The copies start with the same values, so the model computes the same numbers, and further training
-moves them apart. The first call keeps the weight's name; the others get `_call2` and so on.
-"""
+"""Apply `--untie`."""
 
 import copy
 import re
@@ -13,16 +9,27 @@ from modelfix.analysis.names import Namespace
 from modelfix.faults import WRONG_OPTION
 from modelfix.findings import Finding, Refusal, Rule, counted, listed
 from modelfix.graph import Model, Node, Role, Value
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF107", "untie", __doc__, severity="note")
+RULE = Rule(
+    "MF107",
+    "untie",
+    """`--untie` gives each user of a shared weight a copy of its own.
+
+The copies start with the same values, so the model computes the same numbers, and further training
+moves them apart. The first call keeps the weight's name; the others get `_call2` and so on.""",
+    severity="note",
+)
 
 
-def untie_weights(model: Model, wanted: bool) -> Iterator[Finding]:
-    """If `wanted`, copy each shared weight for its later readers, and yield a finding.
+@step(RULE, order=700)
+def untie_weights(model: Model, options: Options) -> Iterator[Finding]:
+    """With `--untie`, copy each shared weight for its later readers, and yield a finding.
 
     Raises `Refusal` for a format whose weights cannot be untied.
     """
-    if not wanted:
+    if not options.untie:
         return
     if not model.can_untie:
         message = (

@@ -93,6 +93,7 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
         yield from graph.initializer
     for attribute in attributes:
         yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        sparse += attribute.sparse_tensors
         if attribute.HasField("sparse_tensor"):
             sparse.append(attribute.sparse_tensor)
     for each in sparse:

@@ -8,9 +8,10 @@ from pathlib import Path
 from modelfix.analysis.mxnet.attributes import integer
 from modelfix.analysis.mxnet.records import NodeRecord
 from modelfix.analysis.mxnet.variables import auxiliary_states, describe_variables, saved_inputs
+from modelfix.analysis.structural_keys import is_structural, structural_readings
 from modelfix.faults import WRONG_OPTION
 from modelfix.findings import Finding, Refusal
-from modelfix.graph import Model, Node, Role, Value
+from modelfix.graph import Model, Node, Role, Value, Weight
 from modelfix.importers.mxnet.arrays import ParamsWeight
 from modelfix.importers.mxnet.locate import epoch_assumptions, files_with, weights_for
 from modelfix.importers.mxnet.params import params_bytes, read_params
@@ -31,6 +32,9 @@ class MXNetModel(Model):
         super().bind_weights()
         for variable in fed:
             variable.role, variable.weight = Role.INPUT, None
+
+    def readings_by_order(self, variables: list[Node]) -> list[dict[str, Weight]]:
+        return structural_readings(variables, self.weights) if is_structural(self.weights) else []
 
     def output_names(self, node: Node, name: str) -> list[str]:
         if node.is_variable:

@@ -52,6 +52,12 @@ class OnnxModel(Model):
     def bind_weights(self) -> None:
         """Do nothing: an initializer holds its own weight, whatever it is called."""
 
+    def source_name(self, node: Node) -> str:
+        # A node is named after its first output, but `origin` has the operator's own name.
+        if node.is_variable:
+            return super().source_name(node)
+        return next(filter(None, node_record(node).proto.output), node.name)
+
     def output_names(self, node: Node, name: str) -> list[str]:
         """Return the names that a node's other outputs would get from `rename(node, name)`."""
         if node.is_variable:

@@ -1,10 +1,4 @@
-"""The repairs that only MXNet models need."""
+"""The repairs that only MXNet models need, one rule a file.
 
-from modelfix.findings import Rule
-from modelfix.graph import Transform
-from modelfix.options import Options
-from modelfix.transforms.mxnet import twin_variables
-
-
-def transforms(options: Options) -> list[tuple[Rule, Transform]]:
-    return [(twin_variables.RULE, twin_variables.merge_twin_variables)]
+Each declares its place in the order with `@step`. After them a model can still be trained.
+"""

@@ -1,9 +1,4 @@
-"""MXNet takes two Variables of one name for two arguments, so their gradients never add up.
-
-`Variable('a') * Variable('a')` has the gradient 3 at a = 3, and not 6, and other exporters give it
-a phantom input. modelfix merges the twins into one argument. Twins that disagree in shape or type
-cannot be one tensor, and are refused: give them names of their own where the model is built.
-"""
+"""Merge the Variables that share a name."""
 
 from collections.abc import Iterator
 
@@ -11,14 +6,24 @@ from modelfix.analysis.names import same_named
 from modelfix.analysis.shapes import combined, compatible
 from modelfix.findings import Finding, Rule, shape_text
 from modelfix.graph import Model, Node, Role
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF103", "twin-variables", __doc__, optional=True)
+RULE = Rule(
+    "MF103",
+    "twin-variables",
+    """MXNet takes two Variables of one name for two arguments, so their gradients never add up.
+
+`Variable('a') * Variable('a')` has the gradient 3 at a = 3, and not 6, and other exporters give it
+a phantom input. modelfix merges the twins into one argument. Twins that disagree in shape or type
+cannot be one tensor, and are refused: give them names of their own where the model is built.""",
+    optional=True,
+)
 
 
-def merge_twin_variables(model: Model) -> Iterator[Finding]:
+@step(RULE, order=100)
+def merge_twin_variables(model: Model, options: Options) -> Iterator[Finding]:
     """Merge the Variables that share a name, and yield a finding for each such name."""
-    if model.format != "mxnet":
-        return
     replacements = {}
     # A subgraph's variables are bound by position, so only the outer graph has twins.
     for first, *twins in same_named(model.graph.variables):

@@ -1,9 +1,4 @@
-"""A weight is listed among the graph's inputs too.
-
-Old exporters had to do that. A runtime then takes the weight for an input with a default, and
-cannot fold it. modelfix leaves only the data inputs. Ignore this rule if such an input is really
-fed at times.
-"""
+"""Take the weights off the list of inputs."""
 
 from __future__ import annotations
 
@@ -12,14 +7,27 @@ from typing import TYPE_CHECKING
 
 from modelfix.analysis.onnx.records import graph_record
 from modelfix.findings import Finding, Rule, counted, listed
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
-RULE = Rule("MF133", "initializer-as-input", __doc__, severity="warning", optional=True)
+RULE = Rule(
+    "MF133",
+    "initializer-as-input",
+    """A weight is listed among the graph's inputs too.
+
+Old exporters had to do that. A runtime then takes the weight for an input with a default, and
+cannot fold it. modelfix leaves only the data inputs. Ignore this rule if such an input is really
+fed at times.""",
+    severity="warning",
+    optional=True,
+)
 
 
-def unlist_initializers(model: OnnxModel) -> Iterator[Finding]:
+@step(RULE, order=140)
+def unlist_initializers(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Remove any initializers from the main graph's inputs, and yield a finding for them."""
     inputs = graph_record(model.graph).inputs
     if stored := [node for node in inputs if node.weight]:

@@ -7,20 +7,23 @@ other outputs, and a name of its own, called its label here.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from modelfix.analysis.names import Namespace
 from modelfix.analysis.onnx.records import node_record
 from modelfix.findings import Finding, counted, listed
-from modelfix.transforms import duplicate_names
-from modelfix.transforms.prefix import as_scope
+from modelfix.options import Options
+from modelfix.transforms import duplicate_names, prefix
+from modelfix.transforms.rename import renamed
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
 
-def keep_output_names(model: OnnxModel) -> Iterator[Finding]:
+@step(duplicate_names.RULE, order=160)
+def keep_output_names(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Rename the inner tensors that share a name with a graph output, and yield a finding.
 
     Callers ask for an output by its name, so it keeps the name even if it is defined later.
@@ -36,10 +39,11 @@ def keep_output_names(model: OnnxModel) -> Iterator[Finding]:
             old = node.name
             model.rename(node, old + names.suffix([node]))
             renames[node.name] = old
-    yield from _renamed(renames, "tensor", "that an output has")
+    yield from _findings(renames, "tensor", "that an output has")
 
 
-def number_labels(model: OnnxModel) -> Iterator[Finding]:
+@step(duplicate_names.RULE, order=170)
+def number_labels(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Number the nodes whose label is taken, and yield a finding for each changed graph.
 
     onnxruntime refuses two nodes of one name, though onnx's checker does not.
@@ -59,25 +63,21 @@ def number_labels(model: OnnxModel) -> Iterator[Finding]:
                 record.label = f"{old}_{counts[old]}"
                 taken.add(record.label)
                 renames[record.label] = old
-        yield from _renamed(renames, "node", "that was taken")
+        yield from _findings(renames, "node", "that was taken")
 
 
-def follow_requests(model: OnnxModel, renames: Mapping[str, str], prefix: str) -> Iterator[Finding]:
+@step(prefix.RULE, order=230)
+def follow_requests(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Apply `--rename` and `--prefix` to the nodes' labels and their other outputs.
 
     It returns no findings, since the shared rules report these flags.
     """
-    if not renames and not prefix:
+    if not options.renames and not options.prefix:
         return iter(())
-    prefix = as_scope(model, prefix)
-    longest_first = sorted(renames, key=len, reverse=True)
+    scope = prefix.as_scope(model, options.prefix)
 
     def changed(name: str) -> str:
-        for old in longest_first:
-            splits_number = old[-1:].isdigit() and name[len(old) : len(old) + 1].isdigit()
-            if name.startswith(old) and not splits_number:
-                return prefix + renames[old] + name.removeprefix(old)
-        return prefix + name
+        return scope + renamed(name, options.renames)
 
     for graph in model.graphs():
         for record in (node_record(node) for node in graph.nodes if not node.is_variable):
@@ -87,7 +87,7 @@ def follow_requests(model: OnnxModel, renames: Mapping[str, str], prefix: str) -
     return iter(())
 
 
-def _renamed(renames: dict[str, str], noun: str, which: str) -> Iterator[Finding]:
+def _findings(renames: dict[str, str], noun: str, which: str) -> Iterator[Finding]:
     """Yield the finding for `renames`, which maps new names to old ones, unless it is empty."""
     if renames:
         lines = listed([f"{old} -> {new}" for new, old in renames.items()], "\n")

@@ -1,9 +1,4 @@
-"""A tensor's name is defined twice, and the file does not say which definition a reader means.
-
-Where every definition is read before the next, a reader means the latest, and the names are mended
-(MF101). But `Sub(act, act)` after two towers that both end in `act` would become a valid model that
-gives zeros. No repair can know the wiring: run modelfix on the source model instead.
-"""
+"""Refuse a graph whose readers could mean several definitions of a name."""
 
 from __future__ import annotations
 
@@ -12,14 +7,25 @@ from typing import TYPE_CHECKING
 
 from modelfix.analysis.onnx.records import graph_record
 from modelfix.findings import Finding, Refusal, Rule, counted, listed
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
-RULE = Rule("MF130", "lost-wiring", __doc__)
+RULE = Rule(
+    "MF130",
+    "lost-wiring",
+    """A tensor's name is defined twice, and the file does not say which definition a reader means.
+
+Where every definition is read before the next, a reader means the latest, and the names are mended
+(MF101). But `Sub(act, act)` after two towers that both end in `act` would become a valid model that
+gives zeros. No repair can know the wiring: run modelfix on the source model instead.""",
+)
 
 
-def refuse_lost_wiring(model: OnnxModel) -> Iterator[Finding]:
+@step(RULE, order=100)
+def refuse_lost_wiring(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Raise `Refusal` if the importer found an ambiguous tensor name. Else return no findings."""
     lost = {name: why for graph in model.graphs() for name, why in graph_record(graph).lost.items()}
     if lost:

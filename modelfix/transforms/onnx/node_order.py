@@ -1,8 +1,4 @@
-"""A node stands before one that it reads.
-
-ONNX requires each node to follow its inputs, and the checker and most converters stop there.
-modelfix moves up the nodes that come too late, and leaves the others in their order.
-"""
+"""Sort the nodes so that each comes after those that it reads."""
 
 from __future__ import annotations
 
@@ -13,14 +9,24 @@ from modelfix.analysis.onnx.operators import sources
 from modelfix.faults import BROKEN_GRAPH
 from modelfix.findings import Finding, Refusal, Rule, counted, listed
 from modelfix.graph import Graph, Node
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
-RULE = Rule("MF131", "node-order", __doc__)
+RULE = Rule(
+    "MF131",
+    "node-order",
+    """A node stands before one that it reads.
+
+ONNX requires each node to follow its inputs, and the checker and most converters stop there.
+modelfix moves up the nodes that come too late, and leaves the others in their order.""",
+)
 
 
-def sort_nodes(model: OnnxModel) -> Iterator[Finding]:
+@step(RULE, order=110)
+def sort_nodes(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Sort each graph topologically, and yield a finding for each that changed."""
     for graph in model.graphs():
         order, moved = _sorted(graph)

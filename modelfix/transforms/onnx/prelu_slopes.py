@@ -1,9 +1,4 @@
-"""A PRelu has one slope for each channel, in a shape that ONNX lays along the last axis.
-
-A slope of shape (C) against (N, C, H, W) passes the checker and fails to run. modelfix gives it the
-shape (C, 1, 1). Where the width equals the channels, the file runs and may be wrong: that is a
-warning, and only `modelfix validate --against` the source model can settle it.
-"""
+"""Lay PRelu's slopes along the channels."""
 
 from __future__ import annotations
 
@@ -15,14 +10,25 @@ from modelfix.analysis.names import Namespace
 from modelfix.analysis.onnx.records import graph_record
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Graph, Node, Value
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
-RULE = Rule("MF137", "prelu-slope", __doc__)
+RULE = Rule(
+    "MF137",
+    "prelu-slope",
+    """A PRelu has one slope for each channel, in a shape that ONNX lays along the last axis.
+
+A slope of shape (C) against (N, C, H, W) passes the checker and fails to run. modelfix gives it the
+shape (C, 1, 1). Where the width equals the channels, the file runs and may be wrong: that is a
+warning, and only `modelfix validate --against` the source model can settle it.""",
+)
 
 
-def reshape_slopes(model: OnnxModel) -> Iterator[Finding]:
+@step(RULE, order=210)
+def reshape_slopes(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Lay each per-channel PRelu slope along the channel axis.
 
     Yield one finding for the slopes that were reshaped, and a warning for those that fit the last

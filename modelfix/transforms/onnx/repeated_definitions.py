@@ -1,9 +1,4 @@
-"""A node, an input or an initializer is in the file twice, under one name.
-
-Exporters write a shared weight once for each user, and the checker then rejects the file. modelfix
-removes the copies that are exactly alike. Two different initializers or inputs under one name
-cannot be told apart, and are refused: run modelfix on the source model instead.
-"""
+"""Remove the exact copies of nodes, inputs and initializers."""
 
 from __future__ import annotations
 
@@ -14,14 +9,25 @@ from modelfix.analysis.names import same_named
 from modelfix.analysis.onnx.records import graph_record, node_record
 from modelfix.findings import Finding, Rule, listed
 from modelfix.graph import Graph, Node
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
-RULE = Rule("MF132", "repeated-definition", __doc__)
+RULE = Rule(
+    "MF132",
+    "repeated-definition",
+    """A node, an input or an initializer is in the file twice, under one name.
+
+Exporters write a shared weight once for each user, and the checker then rejects the file. modelfix
+removes the copies that are exactly alike. Two different initializers or inputs under one name
+cannot be told apart, and are refused: run modelfix on the source model instead.""",
+)
 
 
-def remove_repeats(model: OnnxModel) -> Iterator[Finding]:
+@step(RULE, order=120)
+def remove_repeats(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Remove exact copies of nodes, inputs and initializers, and yield a finding per graph.
 
     Inputs or initializers that share a name but differ get an unfixed finding.

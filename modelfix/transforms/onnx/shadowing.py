@@ -1,8 +1,4 @@
-"""A branch or a loop's body defines a name that the graph around it has too.
-
-ONNX forbids that, and runtimes disagree on which one a reader gets. modelfix takes the outer one up
-to the inner definition and the inner one after it, and renames the inner one.
-"""
+"""Rename the tensors of a subgraph that hide an outer name."""
 
 from __future__ import annotations
 
@@ -12,14 +8,24 @@ from typing import TYPE_CHECKING
 from modelfix.analysis.names import Namespace
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Graph
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
-RULE = Rule("MF135", "shadowed-name", __doc__)
+RULE = Rule(
+    "MF135",
+    "shadowed-name",
+    """A branch or a loop's body defines a name that the graph around it has too.
+
+ONNX forbids that, and runtimes disagree on which one a reader gets. modelfix takes the outer one up
+to the inner definition and the inner one after it, and renames the inner one.""",
+)
 
 
-def rename_shadows(model: OnnxModel) -> Iterator[Finding]:
+@step(RULE, order=150)
+def rename_shadows(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Rename the subgraphs' tensors that hide an outer name, and yield a finding if any did."""
     graphs = model.graphs()
     if len(graphs) == 1:

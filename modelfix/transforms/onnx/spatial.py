@@ -1,8 +1,4 @@
-"""A BatchNormalization says `spatial=0`, but has one value for each channel.
-
-MXNet's exporter wrote that. With `spatial=0` the parameters need a value for every pixel, so the
-model does not run, and from opset 9 on the attribute does not exist. modelfix removes it.
-"""
+"""Remove BatchNormalization's `spatial` where it is wrong or no longer exists."""
 
 from __future__ import annotations
 
@@ -10,14 +6,24 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from modelfix.findings import Finding, Rule, counted, listed
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
-RULE = Rule("MF136", "batchnorm-spatial", __doc__)
+RULE = Rule(
+    "MF136",
+    "batchnorm-spatial",
+    """A BatchNormalization says `spatial=0`, but has one value for each channel.
+
+MXNet's exporter wrote that. With `spatial=0` the parameters need a value for every pixel, so the
+model does not run, and from opset 9 on the attribute does not exist. modelfix removes it.""",
+)
 
 
-def remove_spatial(model: OnnxModel) -> Iterator[Finding]:
+@step(RULE, order=200)
+def remove_spatial(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Remove `spatial` where it keeps a BatchNormalization from running, and yield a finding."""
     from modelfix.analysis.onnx.protos import sizes_of
 

@@ -1,9 +1,4 @@
-"""The file records a shape or a type that its operators do not give.
-
-That happens when a graph is edited, or its batch size is set free, and the records are kept.
-onnxruntime believes them: it folds `Shape` into the old numbers, and is wrong without a word.
-modelfix removes the inner records, and gives the outputs what follows from the inputs.
-"""
+"""Infer again the recorded shapes and types that are wrong."""
 
 from __future__ import annotations
 
@@ -12,16 +7,27 @@ from typing import TYPE_CHECKING
 
 from modelfix.analysis.onnx.records import graph_record, tensor_name
 from modelfix.findings import Finding, Rule, counted, listed, shape_text
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from onnx import TypeProto
 
     from modelfix.importers.onnx import OnnxModel
 
-RULE = Rule("MF138", "stale-shapes", __doc__)
+RULE = Rule(
+    "MF138",
+    "stale-shapes",
+    """The file records a shape or a type that its operators do not give.
+
+That happens when a graph is edited, or its batch size is set free, and the records are kept.
+onnxruntime believes them: it folds `Shape` into the old numbers, and is wrong without a word.
+modelfix removes the inner records, and gives the outputs what follows from the inputs.""",
+)
 
 
-def refresh_shapes(model: OnnxModel) -> Iterator[Finding]:
+@step(RULE, order=220)
+def refresh_shapes(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Correct the recorded types and shapes that inference contradicts, and yield a finding.
 
     An output of the main graph that lacks its type or shape gets them too.

@@ -1,10 +1,4 @@
-"""The file's IR version or opset is missing, or is not one that onnxruntime reads.
-
-`onnx.helper` stamps its newest versions on a model, whatever the model uses. modelfix lowers them
-where no operator in the graph changed in between, and converts opsets below 7. A missing opset is
-worked out from the nodes. If that leaves an operator's meaning open, as for Softmax before and
-after opset 13, say which opset was meant with `--opset`.
-"""
+"""Give a file an IR version and opsets that onnxruntime reads."""
 
 from __future__ import annotations
 
@@ -15,24 +9,36 @@ from modelfix.analysis.onnx.operators import SILENT_CHANGES
 from modelfix.analysis.onnx.records import graph_record, node_record
 from modelfix.findings import Finding, Refusal, Rule, listed
 from modelfix.graph import Node
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
 if TYPE_CHECKING:
     from modelfix.importers.onnx import OnnxModel
 
-RULE = Rule("MF134", "versions", __doc__)
+RULE = Rule(
+    "MF134",
+    "versions",
+    """The file's IR version or opset is missing, or is not one that onnxruntime reads.
+
+`onnx.helper` stamps its newest versions on a model, whatever the model uses. modelfix lowers them
+where no operator in the graph changed in between, and converts opsets below 7. A missing opset is
+worked out from the nodes. If that leaves an operator's meaning open, as for Softmax before and
+after opset 13, say which opset was meant with `--opset`.""",
+)
 
 # A model that is too old for onnxruntime is converted to this opset, unless `--opset` names one.
 OLD_MODELS_OPSET = 13
 
 
-def settle_versions(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
+@step(RULE, order=130)
+def settle_versions(model: OnnxModel, options: Options) -> Iterator[Finding]:
     """Give the model opsets and an IR version that onnxruntime reads, and yield the findings.
 
-    `asked` is the user's `--opset`. A conversion is only noted in `model.target_opset`, and happens
-    when the model is written.
+    A conversion is only noted in `model.target_opset`, and happens when the model is written.
     """
     from modelfix.analysis.onnx import versions
 
+    asked = options.asked_opset
     if model.opset is None:
         yield from _find_opset(model, asked)
     elif model.opset > versions.readable_opset(model.opset):

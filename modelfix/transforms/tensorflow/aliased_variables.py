@@ -1,12 +1,7 @@
-"""An Identity of a reference variable is the variable's own memory, and no copy of it.
-
-So an output that is read before an assign gives the value after it, whatever edges order the two.
-The node becomes a Snapshot under the same name. A read and an assign with no order between them
-still race.
-"""
+"""Make a copy of each read that would give a variable's later value."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 
 from modelfix.analysis.tensorflow.editing import ancestors, sources
@@ -16,15 +11,24 @@ from modelfix.analysis.tensorflow.operators import REFERENCE_VARIABLES, is_write
 from modelfix.analysis.tensorflow.variables import behind_identities, is_set_up, source_of
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Node, Value
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF114", "aliased-variable", __doc__, optional=True)
+RULE = Rule(
+    "MF114",
+    "aliased-variable",
+    """An Identity of a reference variable is the variable's own memory, and no copy of it.
+
+So an output that is read before an assign gives the value after it, whatever edges order the two.
+The node becomes a Snapshot under the same name. A read and an assign with no order between them
+still race.""",
+    optional=True,
+)
 
 
-def copy_aliases(model: TensorFlowModel, asked: Sequence[str]) -> Iterator[Finding]:
-    """Turn the reads that could show a later write into Snapshots, and yield a finding.
-
-    `asked` has the tensor names of `--output`.
-    """
+@step(RULE, order=130)
+def copy_aliases(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
+    """Turn the reads that could show a later write into Snapshots, and yield a finding."""
     nodes, readers = model.graph.nodes, model.graph.readers()
     writes = defaultdict(list)
     for node in nodes:
@@ -33,7 +37,7 @@ def copy_aliases(model: TensorFlowModel, asked: Sequence[str]) -> Iterator[Findi
     read = {source for node in nodes for source in sources(node)}
     awaited = {source for node in nodes for source in node.control_inputs}
     signed = model.signature_nodes()
-    outputs = signed | {v.node for name in asked if (v := model.tensor(name))}
+    outputs = signed | {v.node for name in options.outputs if (v := model.tensor(name))}
 
     @cache
     def before(write: Node) -> tuple[set[Node], set[Node]]:

@@ -1,11 +1,4 @@
-"""A BytePS operator looks up another name than was declared, and aborts: "... is not initialized".
-
-BytePS declares a name while it builds an operator, and the kernel looks up the attribute
-`input_name`, or else the node's name. They differ where an operator was built twice, and under the
-releases that declared it without its scope or its `/`, which only the debug log shows: pass that
-with `--declared`. With `--keep-collectives` each node is made to look up the declared name, and
-`byteps_declarations.py` makes the declarations that a fresh process lacks.
-"""
+"""Make BytePS's operators look up the names that were declared."""
 
 import json
 import re
@@ -22,8 +15,20 @@ from modelfix.findings import Finding, Refusal, Rule, counted, listed
 from modelfix.graph import Node
 from modelfix.options import Options
 from modelfix.transforms.prefix import as_scope
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF121", "byteps-names", __doc__)
+RULE = Rule(
+    "MF121",
+    "byteps-names",
+    """\
+A BytePS operator looks up another name than was declared, and aborts: "... is not initialized".
+
+BytePS declares a name while it builds an operator, and the kernel looks up the attribute
+`input_name`, or else the node's name. They differ where an operator was built twice, and under the
+releases that declared it without its scope or its `/`, which only the debug log shows: pass that
+with `--declared`. With `--keep-collectives` each node is made to look up the declared name, and
+`byteps_declarations.py` makes the declarations that a fresh process lacks.""",
+)
 
 FILE = "byteps_declarations.py"
 _ATTRIBUTE, _UNSET = "input_name", "default_tensor_name"
@@ -45,6 +50,7 @@ def declare():
 '''
 
 
+@step(RULE, order=910)
 def mend_names(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     """Make each BytePS operator look up its declared name, and add the declaring script.
 

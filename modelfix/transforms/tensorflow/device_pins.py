@@ -1,8 +1,4 @@
-"""Nodes are pinned to a GPU, a second CPU or another machine of the cluster that trained them.
-
-TensorFlow refuses to restore them elsewhere: "Cannot assign a device for operation". The pins are
-removed. Those to the first local CPU, which every saver sets, stay.
-"""
+"""Remove the pins to devices."""
 
 import re
 from collections.abc import Iterator
@@ -11,14 +7,28 @@ from copy import deepcopy
 from modelfix.analysis.tensorflow.model import TensorFlowModel
 from modelfix.analysis.tensorflow.native import stored_def
 from modelfix.findings import Finding, Rule, counted, listed
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF110", "device-pins", __doc__, severity="warning", optional=True)
+RULE = Rule(
+    "MF110",
+    "device-pins",
+    """Nodes are pinned to a GPU, a second CPU or another machine of the cluster that trained them.
+
+TensorFlow refuses to restore them elsewhere: "Cannot assign a device for operation". The pins are
+removed. Those to the first local CPU, which every saver sets, stay.""",
+    severity="warning",
+    optional=True,
+)
 
 _ANYWHERE = re.compile(r"(?i)(/job:localhost)?(/replica:0)?(/task:0)?(/?(device:)?cpu(:[0*])?)?")
 
 
-def unpin(model: TensorFlowModel) -> Iterator[Finding]:
+@step(RULE, order=160)
+def unpin(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     """Remove the device pins from nodes and saved variables. Yield a finding if a node had one."""
+    if options.keep_collectives:
+        return  # A graph that trains on stays where it was placed.
     pinned, devices = [], set()
     for node in (node for graph in model.all_graphs() for node in graph.nodes):
         stored = stored_def(node)

@@ -1,20 +1,28 @@
-"""BytePS broadcasts by a sum, after all ranks but the root have zeroed their variables.
-
-The root's graph has no zeroing. If every worker loads that graph and runs its broadcast, each
-weight is multiplied by the number of workers. Restore the checkpoint on every worker and leave the
-broadcast out, or let each rank load the graph that it saved.
-"""
+"""Warn of a BytePS broadcast that adds the workers' values up."""
 
 from collections.abc import Iterator
 
 from modelfix.analysis.tensorflow.collectives import is_byteps_broadcast, is_root
 from modelfix.analysis.tensorflow.model import TensorFlowModel
 from modelfix.findings import Finding, Rule, counted, listed
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF122", "doubling-broadcast", __doc__, severity="warning", optional=True)
+RULE = Rule(
+    "MF122",
+    "doubling-broadcast",
+    """BytePS broadcasts by a sum, after all ranks but the root have zeroed their variables.
+
+The root's graph has no zeroing. If every worker loads that graph and runs its broadcast, each
+weight is multiplied by the number of workers. Restore the checkpoint on every worker and leave the
+broadcast out, or let each rank load the graph that it saved.""",
+    severity="warning",
+    optional=True,
+)
 
 
-def warn_of_doubling(model: TensorFlowModel) -> Iterator[Finding]:
+@step(RULE, order=120)
+def warn_of_doubling(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     """Yield a warning if the graph has the root rank's BytePS broadcasts."""
     nodes = (node for graph in model.all_graphs() for node in graph.nodes)
     if names := [node.name for node in nodes if is_byteps_broadcast(node) and is_root(node)]:

@@ -1,19 +1,28 @@
-"""A SavedModel of Keras 2 ties its optimizer's slots to the weights, which only Keras 2 can undo.
-
-`tf.saved_model.load` fails on it: "'_UserObject' object has no attribute 'add_slot'". The ties
-are removed, and the tensors stay in the checkpoint. To resume training in Keras 2 with the
-optimizer's state, pass `--ignore keras-slots`.
-"""
+"""Unlink the slots of a Keras 2 optimizer, which stop a SavedModel from loading."""
 
 from collections.abc import Iterator
 
 from modelfix.analysis.tensorflow.model import TensorFlowModel
 from modelfix.findings import Finding, Rule, counted
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF117", "keras-slots", __doc__, severity="warning", optional=True)
+RULE = Rule(
+    "MF117",
+    "keras-slots",
+    """\
+A SavedModel of Keras 2 ties its optimizer's slots to the weights, which only Keras 2 can undo.
+
+`tf.saved_model.load` fails on it: "'_UserObject' object has no attribute 'add_slot'". The ties
+are removed, and the tensors stay in the checkpoint. To resume training in Keras 2 with the
+optimizer's state, pass `--ignore keras-slots`.""",
+    severity="warning",
+    optional=True,
+)
 
 
-def untie_slots(model: TensorFlowModel) -> Iterator[Finding]:
+@step(RULE, order=170)
+def untie_slots(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     """Remove the slot references from a SavedModel's optimizers. Yield a finding if it had any."""
     optimizers = [
         each for each in model.objects.nodes if each.user_object.identifier == "optimizer"

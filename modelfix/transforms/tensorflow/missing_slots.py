@@ -1,8 +1,4 @@
-"""The graph's saver restores an optimizer's variables, and the checkpoint does not have them.
-
-The restore then fails as a whole: "Key .../Adam not found in checkpoint". They are added with their
-initial values, so training starts its optimizer anew. No export ever uses them.
-"""
+"""Add the optimizer's variables that the checkpoint lacks."""
 
 from collections.abc import Iterator
 
@@ -12,11 +8,23 @@ from modelfix.analysis.tensorflow.variables import initial_values
 from modelfix.analysis.tensorflow.weights import ComputedWeight
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Role
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF116", "missing-slots", __doc__, severity="warning", optional=True)
+RULE = Rule(
+    "MF116",
+    "missing-slots",
+    """The graph's saver restores an optimizer's variables, and the checkpoint does not have them.
+
+The restore then fails as a whole: "Key .../Adam not found in checkpoint". They are added with their
+initial values, so training starts its optimizer anew. No export ever uses them.""",
+    severity="warning",
+    optional=True,
+)
 
 
-def add_slots(model: TensorFlowModel) -> Iterator[Finding]:
+@step(RULE, order=900)
+def add_slots(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     """Add the missing optimizer variables to the weights. Yield a finding if there were any."""
     variables = model.graph.variables
     if not model.weights or any(v.role is Role.PARAMETER and not v.weight for v in variables):

@@ -1,15 +1,4 @@
-"""The graph was saved under a `tf.distribute` strategy, with variables and towers by replica.
-
-The copies `x/replica_1` are merged into `x`. A sync-on-read variable holds what a cross-replica
-read gave: the sum, the mean or the first replica's value. As it was, TensorFlow loads a summed
-variable doubled on one device.
-
-The other towers go, with their inputs. The graph then computes what it did when every replica had
-the first one's batch and random draws, so a sum over two replicas is twice the first's value. They
-stay, on the one set of variables, if a flag or a signature names a tensor of theirs, or if they
-compute something else than the first, as on the parts of a split input. The export is made from the
-graph with its towers, so each replica that the outputs need keeps its input there.
-"""
+"""Merge the other replicas' variables and towers into the first one's."""
 
 import re
 from collections import Counter
@@ -33,9 +22,24 @@ from modelfix.analysis.tensorflow.variables import behind_identities, source_of
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Graph, Node, Value
 from modelfix.options import Options
+from modelfix.transforms.steps import step
 from modelfix.transforms.tensorflow.towers import Towers
 
-RULE = Rule("MF111", "replicas", __doc__)
+RULE = Rule(
+    "MF111",
+    "replicas",
+    """The graph was saved under a `tf.distribute` strategy, with variables and towers by replica.
+
+The copies `x/replica_1` are merged into `x`. A sync-on-read variable holds what a cross-replica
+read gave: the sum, the mean or the first replica's value. As it was, TensorFlow loads a summed
+variable doubled on one device.
+
+The other towers go, with their inputs. The graph then computes what it did when every replica had
+the first one's batch and random draws, so a sum over two replicas is twice the first's value. They
+stay, on the one set of variables, if a flag or a signature names a tensor of theirs, or if they
+compute something else than the first, as on the parts of a split input. The export is made from the
+graph with its towers, so each replica that the outputs need keeps its input there.""",
+)
 
 _TWIN = re.compile(r"(.*)/replica_([1-9][0-9]*)")
 # The values of `tf.VariableSynchronization.ON_READ` and `tf.VariableAggregation.SUM`.
@@ -53,6 +57,7 @@ class _Copy(NamedTuple):
 Copies = Mapping[Node, _Copy]
 
 
+@step(RULE, order=150)
 def merge_replicas(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     """Merge the replicas' variables and towers into the first's, and yield what was done."""
     variables = {node.name: node for node in model.graph.nodes if node.op in VARIABLES}

@@ -1,8 +1,4 @@
-"""The shapes that were recorded with the graph are not the ones that TensorFlow now infers.
-
-One of them, even on a gradient that nothing uses, stops the whole import: "has an _output_shapes
-attribute inconsistent with the GraphDef". They are removed, but for those of the inputs.
-"""
+"""Remove the recorded output shapes that stop an import."""
 
 import re
 from collections.abc import Iterator
@@ -11,13 +7,24 @@ from modelfix.analysis.tensorflow.model import TensorFlowModel
 from modelfix.analysis.tensorflow.operators import DECODERS, PIPELINES, PLACEHOLDERS
 from modelfix.analysis.tensorflow.shapes import import_error, importable, skeleton
 from modelfix.findings import Finding, Rule, counted
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF113", "stale-output-shapes", __doc__, optional=True)
+RULE = Rule(
+    "MF113",
+    "stale-output-shapes",
+    """The shapes that were recorded with the graph are not the ones that TensorFlow now infers.
+
+One of them, even on a gradient that nothing uses, stops the whole import: "has an _output_shapes
+attribute inconsistent with the GraphDef". They are removed, but for those of the inputs.""",
+    optional=True,
+)
 
 _RECORD = "_output_shapes"
 
 
-def drop_stale_shapes(model: TensorFlowModel) -> Iterator[Finding]:
+@step(RULE, order=180)
+def drop_stale_shapes(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     """If TensorFlow rejects a recorded shape, remove all but the inputs' and yield a finding."""
     inputs = PLACEHOLDERS | PIPELINES | DECODERS
     recorded = [n for n in model.graph.nodes if _RECORD in n.attributes and n.op not in inputs]

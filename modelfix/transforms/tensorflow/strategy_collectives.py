@@ -1,9 +1,4 @@
-"""A `tf.distribute` strategy left NCCL or collective operators in the graph.
-
-NCCL has no kernel for a CPU, so the graph cannot be restored on one, and a collective waits for
-ever for its peers. Each becomes plain arithmetic on the inputs of all its members. Members that ran
-on other machines count as having had the same input.
-"""
+"""Replace a distribution strategy's collectives by arithmetic."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,8 +11,18 @@ from modelfix.analysis.tensorflow.model import TensorFlowModel
 from modelfix.analysis.tensorflow.nodes import attribute, text, type_of
 from modelfix.findings import Finding, Rule, counted, listed
 from modelfix.graph import Graph, Node, Value
+from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF112", "strategy-collectives", __doc__)
+RULE = Rule(
+    "MF112",
+    "strategy-collectives",
+    """A `tf.distribute` strategy left NCCL or collective operators in the graph.
+
+NCCL has no kernel for a CPU, so the graph cannot be restored on one, and a collective waits for
+ever for its peers. Each becomes plain arithmetic on the inputs of all its members. Members that ran
+on other machines count as having had the same input.""",
+)
 
 _MEMBERS = ("NcclAllReduce", "CollectiveReduce", "CollectiveGather", "CollectiveBcast")
 _OPERATORS = {
@@ -28,7 +33,8 @@ _OPERATORS = {
 }
 
 
-def compute_locally(model: TensorFlowModel) -> Iterator[Finding]:
+@step(RULE, order=140)
+def compute_locally(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     """Replace a strategy's collectives by plain arithmetic. Yield a finding if there were any."""
     names = [node.name for graph in model.all_graphs() for node in _replace(graph)]
     if names:

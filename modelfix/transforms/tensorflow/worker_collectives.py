@@ -1,10 +1,4 @@
-"""The graph holds operators of Horovod or BytePS, so stock TensorFlow does not load it at all.
-
-Each becomes what rank 0 computes when all workers get the same input. An average and a broadcast
-pass their input on, a sum multiplies it by the number of workers, and a gather repeats it. That
-number is read from the division that the library put after a sum, or given by `--world-size`. With
-`--keep-collectives` the operators stay in the repair, and only the export is without them.
-"""
+"""Replace Horovod's and BytePS's operators by what one worker computes."""
 
 from collections.abc import Iterator
 
@@ -20,10 +14,21 @@ from modelfix.analysis.tensorflow.model import TensorFlowModel
 from modelfix.faults import UNSUPPORTED_OPERATOR
 from modelfix.findings import Finding, Rule, Severity, counted, listed
 from modelfix.options import Options
+from modelfix.transforms.steps import step
 
-RULE = Rule("MF120", "worker-collectives", __doc__)
+RULE = Rule(
+    "MF120",
+    "worker-collectives",
+    """The graph holds operators of Horovod or BytePS, so stock TensorFlow does not load it at all.
+
+Each becomes what rank 0 computes when all workers get the same input. An average and a broadcast
+pass their input on, a sum multiplies it by the number of workers, and a gather repeats it. That
+number is read from the division that the library put after a sum, or given by `--world-size`. With
+`--keep-collectives` the operators stay in the repair, and only the export is without them.""",
+)
 
 
+@step(RULE, order=110)
 def replace_all(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
     """Replace the Horovod and BytePS operators. Yield findings for those and for any left.
 
