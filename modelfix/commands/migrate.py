@@ -15,7 +15,7 @@ Sources = Annotated[
     list[Path],
     typer.Argument(
         metavar="PATH...",
-        help="Folders, or Python files, notebooks, launch scripts, requirements and Dockerfiles.",
+        help="Folders, or Python files, notebooks, scripts, job descriptions and requirements.",
         readable=False,
     ),
 ]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from modelfix.findings import UsageError, counted
 from modelfix.migration.rules import CANNOT_WRITE_SOURCE, at
-from modelfix.results import FileMigration, Migration
+from modelfix.results import FileMigration
 
 if TYPE_CHECKING:
     from modelfix.migration.plan import Change
+    from modelfix.migration.remaining import GuidedMigration
 
 
 def migrate(
@@ -18,12 +19,13 @@ def migrate(
     write: bool = False,
     check: bool = False,
     jobs: int | None = None,
-) -> Migration:
+) -> "GuidedMigration":
     """Port the Horovod code under `paths` to BytePS. Only `write` changes files.
 
     What cannot be ported is a finding in the result. Only a wrong call raises, with `UsageError`.
     """
     from modelfix.migration.plan import plan
+    from modelfix.migration.remaining import GuidedMigration, steps_left
     from modelfix.migration.writing import CannotWrite, write_all
 
     if not paths:
@@ -32,7 +34,8 @@ def migrate(
         raise UsageError("--check writes nothing, so it does not go with --write")
     if jobs is not None and jobs < 1:
         raise UsageError("--jobs must be 1 or more")
-    changes, files_read = plan([*map(Path, paths)], jobs or min(os.cpu_count() or 1, 16))
+    planned = plan([*map(Path, paths)], jobs or min(os.cpu_count() or 1, 16))
+    changes = planned.changes
     changed = [change for change in changes if change.new is not None]
     has_errors = any(finding.blocks for change in changes for finding in change.findings)
     exit_code = int(has_errors or (check and bool(changed)))
@@ -48,14 +51,21 @@ def migrate(
                 for each in changes
             ]
             write, exit_code = False, CANNOT_WRITE_SOURCE.exit_code
-    return Migration(tuple(map(_result, changes)), files_read, write, exit_code)
+    files = tuple(map(_result, changes))
+    cannot_run = tuple(str(_shown(path)) for path in planned.stranded)
+    return GuidedMigration(
+        files, planned.files_read, write, exit_code, steps_left(files), cannot_run
+    )
+
+
+def _shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _result(change: "Change") -> FileMigration:
     from modelfix.migration.edits import unified_diff
 
-    path, here = change.file.path, Path.cwd()
-    shown = path.relative_to(here) if path.is_relative_to(here) else path
+    path, shown = change.file.path, _shown(change.file.path)
     if change.new is None:
         return FileMigration(str(shown), "left", "", change.findings)
     in_diff = path.relative_to(change.file.top) if shown.is_absolute() else shown

@@ -1,19 +1,25 @@
 """What follows for one file's port from the ports of the others."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from modelfix.findings import Finding, listed
 from modelfix.migration.discovery import File
-from modelfix.migration.edits import Port
-from modelfix.migration.helpers import offered
+from modelfix.migration.edits import Port, line_of
+from modelfix.migration.helpers import asks_if_initialized, mpi_names, offered, world_members
 from modelfix.migration.horovod import FRONT_ENDS, FrontEnd
 from modelfix.migration.placement import Placement
 from modelfix.migration.project import Group, Project
 from modelfix.migration.python.context import Loan
-from modelfix.migration.rules import HIDDEN_HOROVOD, SHARED_PROGRAM, at
+from modelfix.migration.rules import HIDDEN_HOROVOD, NO_EQUIVALENT, SHARED_PROGRAM, at
 from modelfix.migration.survey import LOOKS_LIKE_HOROVOD
+
+# Methods that only a communicator of mpi4py has, whatever the variable is called.
+_MPI_ONLY = (
+    "Bcast|Allreduce|Allgatherv?|Gatherv|Scatterv|Alltoallv?|Sendrecv|Isend|Irecv|Split_type"
+)
 
 
 def unreached_uses(project: Project, ports: Mapping[Path, Port]) -> Iterator[tuple[Path, Finding]]:
@@ -28,6 +34,54 @@ def unreached_uses(project: Project, ports: Mapping[Path, Port]) -> Iterator[tup
                 message = f"{holder} is used, but no import of Horovod reaches it"
                 yield path, at(HIDDEN_HOROVOD, line, f"{message}\nPass the whole project.")
                 break
+
+
+def must_track_init(project: Project, ports: Mapping[Path, Port]) -> set[Path]:
+    """Return the files whose `init` or `shutdown` a helper module must get to know of."""
+    asking = {
+        project.groups[path]
+        for path, port in ports.items()
+        if port.handed_on
+        or any(asks_if_initialized(f, name) for f, names in port.helpers.items() for name in names)
+    }
+    # Code that never calls init() is loaded by a program that no import connects it with.
+    is_anywhere = any(not group.calls["init"] for group in asking)
+    return {
+        path
+        for path in ports
+        if is_anywhere or project.groups[path] in asking
+        if project.surveys[path].may_start_or_stop
+    }
+
+
+def follow_mpi_world(
+    project: Project, ports: Mapping[Path, Port], text: Callable[[Path], str]
+) -> None:
+    """Check what other files do with the world that a file gets from mpi4py."""
+    known = mpi_names() | world_members()
+    for path, port in ports.items():
+        others = [each.file.path for each in project.groups[path].members if each.file.path != path]
+        if not (port.mpi_carriers and others):
+            continue
+        names = set(port.mpi_carriers)
+        names |= {line.alias for _, line in project.importers[path] if names & {*line.names}}
+        use = re.compile(
+            rf"\b(?:{'|'.join(names)})(?:\(\))?\.(?:COMM_WORLD\.)?(\w+)|\.({_MPI_ONLY})\("
+        )
+        for other in others:
+            if other in ports and ports[other].mpi_carriers and path not in project.reach(other):
+                continue  # It has a world of its own, whose uses were followed.
+            for match in use.finditer(text(other)):
+                if match[1] in known:
+                    for front in port.helpers:
+                        port.need(front, *mpi_names() & {match[1]})
+                else:
+                    place = f"{other.name}:{line_of(text(other), match.start())}"
+                    message = (
+                        f"{place} uses {match[1] or match[2]} of mpi4py, which needs MPI\n"
+                        "Use Horovod's own calls there, and run migrate again."
+                    )
+                    port.findings.append(at(NO_EQUIVALENT, None, message))
 
 
 def loans(project: Project, ports: Mapping[Path, Port]) -> dict[File, Loan]:

@@ -12,18 +12,36 @@ from pathspec import GitIgnoreSpec
 
 from modelfix.findings import UsageError
 
-Kind = Literal["python", "notebook", "shell", "docker", "requirements", "job"]
+Kind = Literal[
+    "python",
+    "notebook",
+    "shell",
+    "docker",
+    "requirements",
+    "yaml",
+    "make",
+    "tox",
+    "settings",
+    "document",
+]
 
 _BY_NAME: dict[Kind, re.Pattern[str]] = {
     "python": re.compile(r".*\.pyw?"),
     "notebook": re.compile(r".*\.ipynb"),
     "shell": re.compile(r".*\.(sh|bash|ksh|zsh|slurm|sbatch|sl|pbs|lsf|bsub|qsub|sub|job)"),
+    "yaml": re.compile(r".*\.ya?ml|mlproject"),
     "docker": re.compile(r"(docker|container)file([._-].*)?|.*\.(docker|container)file"),
     "requirements": re.compile(
-        r".*(requirements?|constraints)[^/]*\.(txt|in|pip)|(.*env.*|conda.*)\.ya?ml"
-        r"|pyproject\.toml|setup\.cfg|pipfile"
+        r".*(requirements?|constraints)[^/]*\.(txt|in|pip)|pyproject\.toml|setup\.cfg|pipfile"
     ),
-    "job": re.compile(r".*\.(ya?ml|mk)|makefile"),
+    "make": re.compile(r".*\.(mk|make?)|(gnu)?makefile(\.(?!ya?ml$|md$)\w+)?"),
+    "tox": re.compile(r"tox\.ini"),
+    "document": re.compile(r".*\.(md|markdown|rst|adoc)|readme(.*\.txt)?"),
+    "settings": re.compile(
+        r".*\.(json[c5]?|jsonnet|toml|ini|cfg|conf|config|gin|env|properties|args|hocon|pbtxt|def"
+        r"|j2|jinja2?|tpl|tmpl|template|tf|hcl|nf|smk|wdl|groovy|bat|cmd|ps1|service|runconfig)"
+        r"|(jenkins|just|proc|snake)file|singularity(\..*)?"
+    ),
 }
 PART_PREFIX = ".modelfix."  # Of a file that is being written, which a killed run leaves behind.
 _NOT_THE_PROJECT = {".git", ".hg", ".ipynb_checkpoints", "node_modules", "site-packages"}
@@ -60,14 +78,19 @@ def find_files(paths: Sequence[Path]) -> tuple[list[File], Skipped]:
         top = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), folder)
         if path.is_dir():
             found = [(each, kind_of(each)) for each in _walk(path, _inherited(path, top), skipped)]
-        elif kind := path.is_file() and kind_of(path):
+        elif (kind := path.is_file() and kind_of(path)) and not _is_notes(path, kind):
             found = [(path, kind)]
         else:
             raise UsageError(
-                f"{given} is not Python, a notebook, a shell script, requirements or a Dockerfile"
+                f"{given} is not Python, a notebook, a script, a README, or a file of settings"
             )
         files |= {each: File(each, kind, top) for each, kind in found if kind}
     return [files[path] for path in sorted(files)], skipped
+
+
+def _is_notes(path: Path, kind: Kind) -> bool:
+    """Documents are never changed, so naming one other than a README is taken for a mistake."""
+    return kind == "document" and not path.name.lower().startswith("readme")
 
 
 def kind_of(path: Path) -> Kind | None:

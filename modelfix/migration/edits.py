@@ -31,6 +31,8 @@ class Port:
     # The front ends whose module is handed to other code, and the names under which it travels.
     handed_on: set[FrontEnd] = field(default_factory=set)
     carriers: set[str] = field(default_factory=set)
+    # The names under which other code could get mpi4py's world from this file.
+    mpi_carriers: set[str] = field(default_factory=set)
 
     @property
     def is_blocked(self) -> bool:

@@ -1,6 +1,7 @@
 """Cut a helper module from the templates: the wanted names, and what they use in turn."""
 
 import ast
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -28,7 +29,8 @@ class Definition:
 @cache
 def definitions(front: FrontEnd) -> dict[str, Definition]:
     found = dict[str, Definition]()
-    for source in (front.imports, *map(_template, front.templates)):
+    mpi = [] if front.whole else [_template("mpi4py")]
+    for source in (front.imports, *map(_template, front.templates), *mpi):
         lines = source.splitlines(keepends=True)
         for node in ast.parse(source).body:
             start = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
@@ -40,12 +42,39 @@ def definitions(front: FrontEnd) -> dict[str, Definition]:
 
 @cache
 def offered(front: FrontEnd) -> frozenset[str]:
-    """The names that the helper module can provide."""
-    return frozenset(
-        name
-        for name, each in definitions(front).items()
-        if (name[0] != "_" or name == "_allreduce") and not _is_import(each)
+    """Return the names of Horovod's that the helper module can provide."""
+    return (
+        frozenset(
+            name
+            for name, each in definitions(front).items()
+            if (name[0] != "_" or name == "_allreduce") and not _is_import(each)
+        )
+        - mpi_names()
     )
+
+
+@cache
+def mpi_names() -> frozenset[str]:
+    """Return the names of mpi4py's that every front end's helper module can provide."""
+    body = ast.parse(_template("mpi4py")).body
+    names = (
+        name for node in body if not isinstance(node, ast.Import) for name in _bound_names(node)
+    )
+    return frozenset(name for name in names if name[0] != "_")
+
+
+@cache
+def world_members() -> frozenset[str]:
+    """Return the methods and attributes that the helper's COMM_WORLD has."""
+    world = definitions(FRONT_ENDS[0])["COMM_WORLD"].node
+    assert isinstance(world, ast.ClassDef)
+    return frozenset(name for node in world.body for name in _bound_names(node))
+
+
+@cache
+def asks_if_initialized(front: FrontEnd, name: str) -> bool:
+    """Return whether a helper's name must know of each call of `init` and `shutdown`."""
+    return not front.whole and "def is_initialized(" in helper_source(front, [name])
 
 
 @cache
@@ -95,6 +124,22 @@ def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") ->
     body = [each.text for each in chosen if each not in imports and each not in values]
     start = existing or _HEADER.format(name=front.name, release=RELEASE)
     return "\n\n".join([f"{start}\n{head}" if head else start, *body])
+
+
+def outdated(existing: str, wanted: Iterable[str]) -> list[str]:
+    """Return the wanted names that a module has in the form that release 0.1.0 wrote.
+
+    Its `rank` does not raise before `init`, and its `MPI` has few of mpi4py's calls.
+    """
+    old = (
+        rf"^({name} = bps\.{name}$|class {name}:\n.*Stands in for mpi4py)"
+        for name in sorted(wanted)
+    )
+    return [
+        name
+        for name, form in zip(sorted(wanted), old, strict=True)
+        if re.search(form, existing, re.M)
+    ]
 
 
 def _template(name: str) -> str:

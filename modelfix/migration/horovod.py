@@ -51,8 +51,12 @@ MODULES = (
     *FRONT_ENDS,
 )
 
-# These mean the same in BytePS, however they are called.
-PLAIN = frozenset({"rank", "size", "local_rank", "local_size", "shutdown", "Compression"})
+# Before init(), Horovod raises ValueError for these, and BytePS answers 0 or 1.
+PLACE = frozenset({"rank", "size", "local_rank", "local_size"})
+# After init(), these mean the same in BytePS, however they are called.
+PLAIN = PLACE | {"shutdown", "Compression"}
+# The helper has these only to raise an error, so they may stand only where an option chooses them.
+OPTIONS = ("Adasum", "run")
 # These do if a process calls them once: a second call would reuse the first one's tensor names.
 PLAIN_ONCE = frozenset({"init", "broadcast_parameters"})
 

@@ -1,24 +1,26 @@
 """Work out every change to a tree, without making any."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from modelfix.findings import Finding
-from modelfix.migration import crossing, porting, shipping
+from modelfix.findings import Finding, listed
+from modelfix.migration import crossing, places, porting, shipping
+from modelfix.migration.contexts import Contexts
 from modelfix.migration.discovery import File, find_files
 from modelfix.migration.edits import Edit, Port, Source
-from modelfix.migration.helpers import helper_source
-from modelfix.migration.horovod import FrontEnd
+from modelfix.migration.helpers import helper_source, outdated
+from modelfix.migration.horovod import PLACE, FrontEnd
 from modelfix.migration.parallel import map_items
-from modelfix.migration.placement import place_helper
 from modelfix.migration.porting import Draft
 from modelfix.migration.project import Project
 from modelfix.migration.python.context import Context
-from modelfix.migration.rules import UNREADABLE_SOURCE, at
-from modelfix.migration.shell.script import Setting
+from modelfix.migration.remaining import stranded
+from modelfix.migration.rules import SHARED_PROGRAM, UNREADABLE_SOURCE, at
+from modelfix.migration.selection import Switches, is_selection
+from modelfix.migration.shell.setting import Setting
 from modelfix.migration.shell.targets import Targets
 from modelfix.migration.survey import Survey, survey
 
@@ -35,29 +37,39 @@ class Change:
     findings: tuple[Finding, ...] = ()
 
 
-def plan(paths: Sequence[Path], jobs: int) -> tuple[list[Change], int]:
-    """The changes, helper modules first, and the number of files that were read."""
+@dataclass(frozen=True)
+class Plan:
+    """`changes` has the helper modules first. The `stranded` programs cannot run after them."""
+
+    changes: list[Change]
+    files_read: int
+    stranded: list[Path]
+
+
+def plan(paths: Sequence[Path], jobs: int) -> Plan:
     files, skipped = find_files(paths)
     surveys = list(map(survey, files))
     code = [each for each in surveys if each.file.kind in ("python", "notebook")]
     project = Project(code, skipped.links)
-    contexts = {
-        each.file: _context(each, project)
-        for each in project.surveys.values()
-        if _is_candidate(each)
-    }
-    drafts = _draft_code(project, contexts, jobs)
+    known = Contexts(project)
+    contexts = {each.file: known.of(each) for each in code if _is_candidate(each)}
+    scripts = {file.path: porting.text_of(file) for file in files if file.kind == "shell"}
+    drafts = _draft_code(project, known, contexts, Targets(project, set(), scripts), jobs)
     _hold_back_for_broken_helpers(drafts, contexts)
-    _draft_the_rest(surveys, project, drafts)
+    left = {path for path, draft in drafts.items() if draft.port.is_blocked}
+    targets = Targets(project, left, scripts)
+    _draft_the_rest(surveys, targets, known.switches, drafts)
     crossing.report_mixed_programs(project, _ports(drafts))
     _check_shipping(files, drafts)
+    _check_places(files, project, drafts)
     for folder, error in skipped.closed.items():
-        drafts[folder] = porting.unreadable(File(folder, "job", folder), error.strerror)
+        drafts[folder] = porting.unreadable(File(folder, "settings", folder), error.strerror)
     changes = [
         *_helper_changes(project, drafts, contexts),
         *(_change(drafts[path]) for path in sorted(drafts)),
     ]
-    return [each for each in changes if each.findings or each.new is not None], len(files)
+    changes = [each for each in changes if each.findings or each.new is not None]
+    return Plan(changes, len(files), stranded(project, drafts, targets))
 
 
 def _is_candidate(survey: Survey) -> bool:
@@ -68,24 +80,19 @@ def _ports(drafts: Drafts) -> dict[Path, Port]:
     return {path: draft.port for path, draft in drafts.items()}
 
 
-def _context(survey: Survey, project: Project) -> Context:
-    path = survey.file.path
-    fronts = survey.on_horovod + survey.on_byteps + project.groups[path].fronts
-    return Context(
-        placement=place_helper(path, project),
-        front=fronts[0] if fronts else None,
-        is_library=bool(project.importers[path]),
-        exported=project.exported(path),
-        shared_calls=project.shared_calls(path),
-        project_classes=project.classes,
-        lists_requirements=path.name == "setup.py",
-        is_notebook=survey.file.kind == "notebook",
-    )
-
-
-def _draft_code(project: Project, contexts: dict[File, Context], jobs: int) -> Drafts:
+def _draft_code(
+    project: Project, known: Contexts, contexts: dict[File, Context], targets: Targets, jobs: int
+) -> Drafts:
     """First each module by itself, then those that get `hvd` from another."""
     drafts = {each.file.path: each for each in map_items(porting.draft_code, contexts, jobs)}
+    tracking = crossing.must_track_init(project, _ports(drafts))
+    again = {
+        f: replace(each, tracks_init=True) for f, each in contexts.items() if f.path in tracking
+    }
+    drafts |= {each.file.path: each for each in map_items(porting.draft_code, again, jobs)}
+    for file, context in contexts.items():
+        porting.add_starters(drafts[file.path], partial(targets.of, file.path), bool(context.front))
+    crossing.follow_mpi_world(project, _ports(drafts), known.text)
     drafts |= {
         path: porting.unreadable(each.file, each.problem)
         for path, each in project.surveys.items()
@@ -93,7 +100,11 @@ def _draft_code(project: Project, contexts: dict[File, Context], jobs: int) -> D
     }
     for path, finding in crossing.unreached_uses(project, _ports(drafts)):
         drafts[path].port.findings.append(finding)
-    borrowers = map_items(porting.draft_borrower, crossing.loans(project, _ports(drafts)), jobs)
+    loans = {
+        file: replace(loan, optional=known.optional(file.path))
+        for file, loan in crossing.loans(project, _ports(drafts)).items()
+    }
+    borrowers = map_items(porting.draft_borrower, loans, jobs)
     stuck = [each.file.path for each in borrowers if each.port.is_blocked]
     for each in borrowers:
         port = drafts.setdefault(each.file.path, each).port
@@ -116,26 +127,71 @@ def _hold_back_for_broken_helpers(drafts: Drafts, contexts: dict[File, Context])
     for file, context in contexts.items():
         port = drafts[file.path].port
         for folder, front in product(context.placement.folders, port.helpers):
+            helper = File(folder / f"{front.helper}.py", "python", folder)
+            wanted = port.helpers[front] - (set() if context.may_probe_init else PLACE)
+            if old := outdated(porting.text_of(helper), wanted):
+                message = (
+                    f"{helper.path.name} has an earlier release's {listed(old)}\n"
+                    "Delete those definitions, and run migrate again."
+                )
+                port.findings.append(at(SHARED_PROGRAM, None, message))
             if reason := problem(folder / f"{front.helper}.py", front):
                 message = f"{front.helper}.py cannot be read: {reason}\nMend that, and run again."
                 port.findings.append(at(UNREADABLE_SOURCE, None, message))
 
 
-def _draft_the_rest(surveys: Sequence[Survey], project: Project, drafts: Drafts) -> None:
+def _draft_the_rest(
+    surveys: Sequence[Survey], targets: Targets, switches: Switches, drafts: Drafts
+) -> None:
     """Launch lines and requirements follow the code that they start and serve."""
-    left = {path for path, draft in drafts.items() if draft.port.is_blocked}
-    targets = Targets(project, left)
+
+    def setting(each: Survey, keep_horovod: bool) -> Setting:
+        return Setting(partial(targets.of, each.file.path), keep_horovod, switches)
+
+    def draft_others(keep_horovod: bool) -> Drafts:
+        return {e.file.path: porting.draft_other(e.file, setting(e, keep_horovod)) for e in others}
+
+    others = [e for e in surveys if e.mentions and e.file.kind not in ("python", "notebook")]
+    keep = any(draft.port.is_blocked for draft in drafts.values())
+    drafts |= draft_others(keep)
     for each in surveys:
-        path = each.file.path
-        setting = Setting(partial(targets.of, path), keep_horovod=bool(left))
         if each.problem:
-            drafts[path] = porting.unreadable(each.file, each.problem)
-        elif each.file.kind == "notebook" and path in drafts:
-            porting.add_notebook_shell(drafts[path], setting)
-        elif each.mentions and each.file.kind not in ("python", "notebook"):
-            drafts[path] = porting.draft_other(each.file, setting)
-        elif left and path.name == "setup.py" and path in drafts:
-            porting.keep_requirement(drafts[path])
+            drafts[each.file.path] = porting.unreadable(each.file, each.problem)
+        elif each.file.kind == "notebook" and each.file.path in drafts:
+            porting.add_notebook_shell(drafts[each.file.path], setting(each, keep))
+    if not keep and any(map(_still_needs_horovod, drafts.values())):
+        keep = True
+        drafts |= draft_others(keep)
+    for path, draft in drafts.items():
+        if keep and path.name == "setup.py":
+            porting.keep_requirement(draft)
+
+
+def _still_needs_horovod(draft: Draft) -> bool:
+    """Return whether a file that is left selects Horovod, or starts a program with horovodrun."""
+    if not draft.port.is_blocked:
+        return False
+    selects = any(map(is_selection, draft.port.findings))
+    is_unread = any(each.code == UNREADABLE_SOURCE.code for each in draft.port.findings)
+    return selects or b"horovodrun" in draft.data or (is_unread and b"horovod" in draft.data)
+
+
+def _check_places(files: Sequence[File], project: Project, drafts: Drafts) -> None:
+    left = {path for path, draft in drafts.items() if draft.port.is_blocked}
+    ported = [each for path, each in project.surveys.items() if path not in left]
+    fronts = {front for each in ported for front in each.on_horovod + each.on_byteps}
+    has_helper = any(each.is_helper for each in ported) or any(
+        d.port.helpers for d in drafts.values()
+    )
+    for path, draft in drafts.items():
+        if draft.port.edits and draft.file.kind in ("python", "shell") and path not in left:
+            draft.port.findings += places.check_visible_gpus(Source(draft.data).text)
+    for file in filter(places.describes_a_place, files if fronts else ()):
+        draft = drafts.get(file.path) or porting.untouched(file)
+        if file.path not in left and not draft.port.is_blocked:
+            text = Source(draft.data).text
+            draft.port.findings += places.check_place(file, text, fronts, has_helper)
+            drafts[file.path] = draft
 
 
 def _check_shipping(files: Sequence[File], drafts: Drafts) -> None:

@@ -1,19 +1,31 @@
 """Port one file of any kind."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from modelfix.migration.discovery import File
 from modelfix.migration.edits import Edit, Port, Source, line_of
 from modelfix.migration.horovod import BYTEPS_REQUIREMENT
-from modelfix.migration.notebook import Notebook
+from modelfix.migration.jobs.documents import check_document
+from modelfix.migration.jobs.makefile import port_makefile
+from modelfix.migration.jobs.settings import check_settings
+from modelfix.migration.jobs.tox import port_tox
+from modelfix.migration.jobs.yaml_files import port_yaml
+from modelfix.migration.launchers import VARIABLE
+from modelfix.migration.notebook import NotANotebook, Notebook
 from modelfix.migration.python.context import Context, Loan
 from modelfix.migration.requirements import port_requirements
 from modelfix.migration.rules import UNREADABLE_SOURCE, at
-from modelfix.migration.shell.docker import check_job, port_dockerfile
-from modelfix.migration.shell.script import Setting, port_shell
+from modelfix.migration.shell.docker import port_dockerfile
+from modelfix.migration.shell.script import port_shell
+from modelfix.migration.shell.setting import Setting
+from modelfix.migration.shell.targets import Target
+from modelfix.migration.survey import SIZE_LIMIT
 
-_BESIDE_HOROVOD = re.compile(r"mpi4py|_COMM_WORLD_|PMI_|register_local_")
+_BESIDE_HOROVOD = re.compile(
+    rf"""mpi4py|register_local_|_agg_helper|["'](OMPI|PMI|SLURM_["'{{])|{VARIABLE.pattern}"""
+)
 
 
 @dataclass
@@ -47,6 +59,21 @@ def untouched(file: File) -> Draft:
         return unreadable(file, error.strerror)
 
 
+def text_of(file: File) -> str:
+    """Return a file's text, or a notebook's code. It is empty if the file cannot be read."""
+    try:
+        return untouched(file).python() if file.path.stat().st_size <= SIZE_LIMIT else ""
+    except (OSError, UnicodeError, NotANotebook):
+        return ""
+
+
+def add_starters(draft: Draft, target_of: Callable[[str], Target], is_horovod: bool) -> None:
+    from modelfix.migration.python.starters import check_starters, may_start_programs
+
+    if may_start_programs(text := draft.python()):
+        draft.port.findings += check_starters(text, target_of, is_horovod)
+
+
 def draft_code(file: File, context: Context) -> Draft:
     """The Python of a module or a notebook. This is the slow part, and runs in parallel."""
     from modelfix.migration.python.port import port_python
@@ -68,6 +95,7 @@ def add_notebook_shell(draft: Draft, setting: Setting) -> None:
     notebook = Notebook(Source(draft.data).text)
     for start, text, is_script in notebook.shell_parts():
         part = port_shell(text, replace(setting, is_file=is_script))
+        part.findings += setting.switches.findings(text)
         line = line_of(notebook.text, start)
         draft.port.edits += [Edit(start + e.start, start + e.end, e.text) for e in part.edits]
         draft.port.findings += [replace(f, line=line + (f.line or 1) - 1) for f in part.findings]
@@ -90,12 +118,20 @@ def draft_other(file: File, setting: Setting) -> Draft:
         return draft
     text = Source(draft.data).text
     match file.kind:
-        case "shell":
-            port = port_shell(text, setting)
-        case "docker":
-            port = port_dockerfile(text, setting)
+        case "shell" | "docker":
+            port = (port_shell if file.kind == "shell" else port_dockerfile)(text, setting)
+            port.findings += setting.switches.findings(text)
         case "requirements":
             port = port_requirements(text, file.path.name, setting.keep_horovod)
+            port.findings += check_settings(text, setting).findings
+        case "yaml":
+            port = port_yaml(text, setting)
+        case "make":
+            port = port_makefile(text, setting)
+        case "tox":
+            port = port_tox(text, setting)
+        case "document":
+            port = check_document(text, setting)
         case _:
-            port = check_job(text)
+            port = check_settings(text, setting)
     return replace(draft, port=port)

@@ -16,16 +16,16 @@ NO_EQUIVALENT = Rule(
     "no-equivalent",
     """The file uses something that BytePS cannot do, so none of it was ported.
 
-Elastic training, Spark, Ray, process sets, `join` and most of mpi4py are the usual causes. Follow
-the advice while the file is still Horovod code, then run `migrate` again.""",
+Elastic training, Spark, Ray, process sets, `join` and mpi4py's calls on buffers are the usual
+causes. Follow the advice while the file is still Horovod code, then run `migrate` again.""",
 )
 HIDDEN_HOROVOD = Rule(
     "MF503",
     "hidden-horovod",
     """Horovod is used in a way that cannot be followed, so the file was left as it is.
 
-It is named in a string, chosen through another library, or comes from a file that `migrate` was
-not given. Pass the whole project, or change that line by hand.""",
+It is named in a string, chosen by another library's setting, or comes from an image or a file that
+`migrate` was not given. Pass the whole project, or change that line by hand.""",
 )
 SHARED_PROGRAM = Rule(
     "MF504",
@@ -41,7 +41,8 @@ LAUNCH_NOT_PORTED = Rule(
     """A launch line cannot be turned into `bpslaunch`, so its file was left as it is.
 
 BytePS needs the same number of GPUs on every host, and `migrate` must be able to see the line's
-options. The page on `migrate` shows the lines to write by hand.""",
+options. A job that Python, Kubernetes or a cloud service starts over MPI needs a new description.
+The page on `migrate` shows the lines to write by hand.""",
 )
 CANNOT_WRITE_SOURCE = Rule(
     "MF506",
@@ -75,6 +76,23 @@ RUN_DIFFERENTLY = Rule(
 
 For example, `bpslaunch` does not log in to other hosts, so a script for several hosts is run once
 on each.""",
+    "warning",
+)
+NO_EFFECT = Rule(
+    "MF523",
+    "no-effect",
+    """An argument tells Horovod where or in which groups to move tensors.
+
+BytePS decides that itself. The port takes the argument and gives the same numbers, but its speed
+and its use of memory may differ.""",
+    "warning",
+)
+CANNOT_RUN_THERE = Rule(
+    "MF524",
+    "cannot-run-there",
+    """An image or an environment lacks something that the port needs.
+
+BytePS needs CUDA and a GPU, where Horovod also ran on a CPU. The helpers need Python 3.6.""",
     "warning",
 )
 

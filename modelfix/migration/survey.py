@@ -9,12 +9,18 @@ from modelfix.migration.discovery import File
 from modelfix.migration.edits import Source
 from modelfix.migration.helpers import offered_anywhere
 from modelfix.migration.horovod import ADVICE, FRONT_ENDS, MODULES, PLAIN_ONCE, FrontEnd, meaning
+from modelfix.migration.launchers import ANY_LAUNCHER
 
 SIZE_LIMIT = 256 << 20
 LOOKS_LIKE_HOROVOD = re.compile(r"_*hvd$")
 
-_MENTION = re.compile(
-    r"horovod|hvd|mpi4py|\b(mpirun|mpiexec|srun|jsrun)\b|OMPI_COMM_WORLD|PMI_(RANK|SIZE)", re.I
+_LARGEST_SETTINGS = 4 << 20  # A larger file of those formats holds data.
+
+_MENTION = re.compile(r"horovod|hvd|mpi|pmi|slurm_|jsm_|pals_|lsf_pm|mv2_|alps_|mp_child|flux_task")
+_LAUNCHER_HINTS = ("run", "blaunch", "pbsdsh", "flux")
+_SWITCH = re.compile(
+    r"""(\w+)["'\])]*(?:\.lower\(\))? *(?:[=!]=|in) *(?:[(\[{][^()\[\]]{0,200}?)?["']horovod["']"""
+    r"""|["']horovod["'] *(?:(?:[=!]=|(?:not )?in) *[\w.]*?(\w+)\b(?!\.)|:)"""
 )
 _PROSE = re.compile(
     r"""#.*|(\b[rR]?[fF][rR]?)?(?s:'''.*?'''|\"\"\".*?\"\"\"|"""
@@ -52,6 +58,8 @@ class Survey:
     # Names read from other objects, as `hvd` is in `utils.hvd`.
     borrowed: set[str] = field(default_factory=set)
     classes: set[str] = field(default_factory=set)
+    # The variables that the file compares with "horovod".
+    switches: set[str] = field(default_factory=set)
 
     @property
     def is_helper(self) -> bool:
@@ -60,6 +68,12 @@ class Survey:
     @property
     def imports_horovod(self) -> bool:
         return any(each.module[:1] == ("horovod",) and not each.level for each in self.imports)
+
+    @property
+    def may_start_or_stop(self) -> bool:
+        """Whether the file imports Horovod, and may call its `init` or `shutdown`."""
+        names = {name for _, name, _ in self.uses}.union(*(each.names for each in self.imports))
+        return self.imports_horovod and bool(names & {"init", "shutdown", "*"})
 
     @property
     def once_only_calls(self) -> set[str]:
@@ -78,10 +92,14 @@ class Survey:
 def survey(file: File) -> Survey:
     result = Survey(file)
     try:
-        if file.path.stat().st_size > SIZE_LIMIT:
+        size = file.path.stat().st_size
+        if file.kind in ("settings", "document") and size > _LARGEST_SETTINGS:
+            return result
+        if size > SIZE_LIMIT:
             return Survey(file, f"it is larger than {SIZE_LIMIT >> 20} MiB")
         text = Source(file.path.read_bytes()).text
-        result.mentions = bool(_MENTION.search(text))
+        lowered = text.lower().replace("compil", "")
+        result.mentions = bool(_MENTION.search(lowered)) or _names_a_launcher(text)
         if file.kind == "notebook":
             text = notebook.python_text(text)
     except OSError as error:
@@ -89,13 +107,21 @@ def survey(file: File) -> Survey:
     except UnicodeError as error:
         return Survey(file, f"it starts as UTF-16, but is not: {error}")
     except notebook.NotANotebook as error:
-        return Survey(file, str(error) if result.mentions else None)
+        return Survey(
+            file, str(error) if re.search("(?i)horovod|hvd|mpi4py|mpirun", text) else None
+        )
     if file.kind in ("python", "notebook") and not result.is_helper:
         _read_python(text, result)
     return result
 
 
+def _names_a_launcher(text: str) -> bool:
+    return any(word in text for word in _LAUNCHER_HINTS) and bool(ANY_LAUNCHER.search(text))
+
+
 def _read_python(text: str, result: Survey) -> None:
+    if "horovod" in text:
+        result.switches.update(match[1] or match[2] or "" for match in _SWITCH.finditer(text))
     result.is_script = bool(_SCRIPT.search(text))
     code = _PROSE.sub(lambda match: match[0] if match[1] else "\n" * match[0].count("\n"), text)
     for match in _IMPORT.finditer(code):
@@ -131,4 +157,4 @@ def _note_library(result: Survey, path: tuple[str, ...], bound: str) -> None:
 @cache
 def _uses() -> re.Pattern[str]:
     names = "|".join(sorted(offered_anywhere() | ADVICE.keys()))
-    return re.compile(rf"""(\b\w++|[)\]])(?=\.({names})\b)""")
+    return re.compile(rf"""(\b\w++|[)\]])(?= ?\. ?({names})\b)""")

@@ -4,7 +4,8 @@ from collections import Counter
 
 from rich.text import Text
 
-from modelfix.findings import counted
+from modelfix.findings import counted, listed
+from modelfix.migration.remaining import GuidedMigration
 from modelfix.reports.text import findings_text, printable
 from modelfix.results import Migration
 
@@ -19,7 +20,7 @@ def diff_text(migration: Migration) -> Text:
     )
 
 
-def summary_text(migration: Migration, checking: bool) -> Text:
+def summary_text(migration: GuidedMigration, checking: bool) -> Text:
     lines = []
     for file in migration.files:
         if file.status != "left" and (checking or migration.written):
@@ -29,7 +30,16 @@ def summary_text(migration: Migration, checking: bool) -> Text:
         for finding in file.findings:
             place = printable(f"{file.path}:{finding.line}" if finding.line else file.path)
             lines.append(Text.assemble((place, "bold"), ": ", findings_text([finding])))
-    return Text("\n").join([*lines, Text(_conclusion(migration), "bold")])
+    lines.append(Text(_conclusion(migration), "bold"))
+    if migration.cannot_run:
+        programs = printable(listed(migration.cannot_run))
+        when = "" if migration.written else "After --write, "
+        sentence = f"{when}{programs} cannot run yet: the port to BytePS is not complete."
+        lines.append(Text(sentence, "bold red"))
+    if migration.steps:
+        lines.append(Text("Left for you, in this order:", "bold"))
+        lines += [Text(printable(f"  {i}. {step}")) for i, step in enumerate(migration.steps, 1)]
+    return Text("\n").join(lines)
 
 
 def _conclusion(migration: Migration) -> str:

@@ -5,7 +5,10 @@ out without any collective.
 """
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,25 @@ import pytest
 PROGRAMS = Path(__file__).with_name("programs")
 ANSWERS = Path(__file__).with_name("answers")
 NAMES = sorted(path.stem for path in PROGRAMS.glob("*_*.py"))
+RUNNER = Path(__file__).with_name("stand_in") / "run.py"
+FRAMEWORKS = {"torch": "torch,torch._dynamo", "tf": "tensorflow,tf_keras", "mxnet": "mxnet"}
+VARIABLES = {
+    "TF_USE_LEGACY_KERAS": "1",  # Horovod does not run on Keras 3.
+    "TF_NUM_INTEROP_THREADS": "32",  # Each sum holds a thread until the other rank's has come.
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def run_on_the_stand_in(framework, scripts):
+    """Run each ported script on two processes. All must exit with 0."""
+    run = subprocess.run(
+        [sys.executable, RUNNER, FRAMEWORKS[framework], *scripts],
+        env=os.environ | VARIABLES,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert run.returncode == 0, run.stderr
 
 
 def copy_program(name, folder):

@@ -3,26 +3,22 @@
 Only BytePS is stood in for: stand_in/ adds up the arrays that the helpers hand to it.
 """
 
-import os
-import subprocess
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 from modelfix.migration.api import migrate
-from tests.migration.results import NAMES, assert_right_results, copy_program
+from tests.migration.results import (
+    FRAMEWORKS,
+    NAMES,
+    assert_right_results,
+    copy_program,
+    run_on_the_stand_in,
+)
 
-RUNNER = Path(__file__).with_name("stand_in") / "run.py"
 # These need BytePS's own callbacks, or the Keras or the data service of an old TensorFlow.
 REAL_WORKERS_ONLY = {"keras_fit", "tf_keras_schedules", "tf25_data_service"}
-FRAMEWORKS = {"torch": "torch,torch._dynamo", "tf": "tensorflow,tf_keras", "mxnet": "mxnet"}
-VARIABLES = {
-    "TF_USE_LEGACY_KERAS": "1",  # Horovod does not run on Keras 3.
-    "TF_NUM_INTEROP_THREADS": "32",  # Each sum holds a thread until the other rank's has come.
-    "OMP_NUM_THREADS": "1",
-}
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -34,13 +30,6 @@ def test_the_helpers_compute_what_horovod_did(framework, tmp_path):
     scripts = [copy_program(name, tmp_path / name) for name in names]
     for script in scripts:
         assert migrate(script.parent, write=True, jobs=1).exit_code == 0
-    run = subprocess.run(
-        [sys.executable, RUNNER, FRAMEWORKS[framework], *scripts],
-        env=os.environ | VARIABLES,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    assert run.returncode == 0, run.stderr
+    run_on_the_stand_in(framework, scripts)
     for script in scripts:
         assert_right_results(script)

@@ -6,9 +6,10 @@ import re
 from symtable import symtable
 
 import pytest
+import vermin
 
-from modelfix.migration.helpers import helper_source, offered
-from modelfix.migration.horovod import FRONT_ENDS
+from modelfix.migration.helpers import helper_source, mpi_names, offered
+from modelfix.migration.horovod import FRONT_ENDS, MODULES
 from tests.migration.results import PROGRAMS
 
 each_front_end = pytest.mark.parametrize("front", FRONT_ENDS, ids=lambda front: front.name)
@@ -27,22 +28,23 @@ def undefined_names(source):
 @each_front_end
 def test_each_name_comes_with_all_that_it_uses(front):
     assert {"init", "allreduce", "DistributedOptimizer"} < offered(front)
-    for name in offered(front):
+    for name in offered(front) | mpi_names():
         assert undefined_names(helper_source(front, [name])) == set(), name
 
 
-@each_front_end
-def test_a_helper_is_python_3_7_and_stands_alone(front):
-    source = helper_source(front, offered(front))
-    ast.parse(source, feature_version=(3, 7))
+@pytest.mark.parametrize("front", MODULES, ids=lambda front: front.name)
+def test_a_helper_is_python_3_6_and_stands_alone(front):
+    source = helper_source(front, offered(front) | mpi_names())
+    ast.parse(source, feature_version=(3, 6))
+    assert max(filter(None, vermin.detect(source))) <= (3, 6)  # By what it uses of the library.
     assert not re.search(r"^\s*(import|from) (modelfix|horovod)", source, re.M)
     assert max(map(len, source.splitlines())) <= 100
 
 
 @each_front_end
 def test_a_helper_holds_only_what_is_wanted(front):
-    assert re.findall(r"^(?:def|class) (\w+)", helper_source(front, ["cross_rank"]), re.M) == [
-        "cross_rank"
+    assert re.findall(r"^(?:def|class) (\w+)", helper_source(front, ["cuda_built"]), re.M) == [
+        "cuda_built"
     ]
 
 

@@ -1,43 +1,11 @@
-"""Run the ported scripts in real shells, with a bpslaunch that writes down how it was called."""
+"""Run the ported scripts in real shells."""
 
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.migration.support import TRAIN, assert_left, assert_ported, findings, migrated, write
-
-# Like the real one, it joins its arguments and hands them to a shell.
-TOOLS = {
-    "bpslaunch": '#!/bin/sh\nsh -c "${*:-python}"\n',
-    "python": f"""#!{sys.executable} -S
-import json, os, sys
-json.dump({{**os.environ, "arguments": sys.argv[1:]}}, open(f"call.{{os.getpid()}}", "w"))
-""",
-    "srun": '#!/bin/sh\nwhile [ "${1#--}" != "$1" ]; do shift; done\nSLURM_PROCID=1 exec "$@"\n',
-    "scontrol": "#!/bin/sh\necho node7; echo node8\n",
-}
-
-
-def launch(script, shell="bash", arguments=(), **variables):
-    """The ported script's run, and the environment of each role that it started."""
-    assert migrated({"run.sh": script + "\n", "train.py": TRAIN}).exit_code == 0
-    for name, text in TOOLS.items():
-        write({f"bin/{name}": text})
-        Path("bin", name).chmod(0o755)
-    path = os.pathsep.join([str(Path("bin").resolve()), os.environ["PATH"]])
-    run = subprocess.run(
-        [shell, "run.sh", *arguments],
-        env={"PATH": path, **variables},
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
-    calls = [json.loads(each.read_text()) for each in Path().glob("call.*")]
-    return run, {call["DMLC_ROLE"]: call for call in calls}
+from tests.migration.shells import launch
+from tests.migration.support import TRAIN, assert_left, assert_ported, findings, migrated
 
 
 def test_one_host_is_one_line():
@@ -151,6 +119,20 @@ def test_what_the_script_does_not_say_fails_loudly(options, variables, complaint
         ("horovodrun -np 2 python train.py > log --fast", "in one piece"),
         ("srun python train.py", "srun"),
         ("srun -n 1 python train.py\n#SBATCH -N 2", "srun"),
+        ("aprun -n 4 python train.py", "aprun"),
+        ("time ibrun python train.py", "ibrun"),
+        ("flux run -n4 python train.py", "flux"),
+        ('P=train.py; /opt/bin/jsrun -n 4 python "$P"', "jsrun"),
+        ('sbatch --wrap "srun python train.py"', "not run directly"),
+        ("python -m horovod.runner.launch -np 2 python train.py", "not run directly"),
+        ("mpirun -np 2 sh -c 'python train.py $PMIX_RANK'", "PMIX_RANK"),
+        ("mpirun -np 2 sh -c 'python train.py $SLURM_NTASKS'", "SLURM_NTASKS"),
+        ("mpirun -np 2 singularity run i.sif train.py", "in the image"),
+        ("mpirun -np 2 singularity exec --odd i.sif python train.py", "--odd"),
+        ("mpirun -np 2 singularity exec $FLAGS i.sif python train.py", "in the image"),
+        ("mpirun -np 2 sh -c 'shifter python train.py'", "in the image"),
+        ("mpirun -np 2 -H a,b docker run image python train.py", "own variables"),
+        ("srun python train.py\n#SBATCH -N 2 --ntasks-per-gpu=1", "--ntasks-per-gpu"),
     ],
 )
 def test_a_line_that_cannot_be_ported_leaves_the_whole_script(line, cause):
@@ -184,3 +166,70 @@ def test_the_local_rank_is_read_from_bpslaunch():
 def test_several_hosts_get_a_warning_that_says_how_to_start_them():
     result = migrated({"run.sh": "horovodrun -np 2 -H a:1,b:1 python train.py\n"})
     assert findings(result) == [("run.sh", 1, "run-differently")]
+
+
+JOB = {"SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_NODELIST": "node[7-8]", "SLURM_NTASKS": "8"}
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "options"),
+    [
+        (
+            "--ntasks-per-node=4 --gpus-per-task=1 -c 8",
+            "srun",
+            "--cpus-per-task=32 --gpus-per-task=4",
+        ),
+        (
+            "-n 8 --gpus-per-task a100:1  # -c 9",
+            "srun -c 3",
+            "--gpus-per-task=a100:4 --cpus-per-task=12",
+        ),
+        ("--ntasks-per-node 1 --gpus-per-task=4", "mpirun -np 8", "--gpus-per-task=4"),
+    ],
+)
+def test_each_hosts_task_gets_what_its_ranks_had(header, line, options):
+    _, roles = launch(f"#SBATCH --nodes=2\n#SBATCH {header}\n{line} python train.py", **JOB)
+    one_on_each = "--overlap --ntasks=2 --ntasks-per-node=1"
+    assert roles["worker"]["SRUN"] == f"{one_on_each} {options}"
+    assert roles["server"]["SRUN"] == f"{one_on_each} --gpus-per-task=0 --gres=none"
+    assert roles["worker"]["NVIDIA_VISIBLE_DEVICES"] == "0,1,2,3"
+
+
+def test_a_rank_still_reads_its_own_share_of_the_cpus():
+    _, roles = launch("#SBATCH -N 2 -n 8 --cpus-per-task=8\nsrun python train.py", **JOB)
+    assert roles["worker"]["SLURM_CPUS_PER_TASK"] == "8"
+
+
+@pytest.mark.parametrize("entry", ["singularity exec --nv -B /a:/b i.sif", "shifter --image=a/b"])
+def test_every_role_runs_inside_the_image(entry):
+    _, roles = launch(f"#SBATCH --nodes=2\nsrun {entry} python train.py 'a b'", **JOB)
+    assert {role: call["LAUNCHED_IN"] for role, call in roles.items()} == dict.fromkeys(
+        ["scheduler", "server", "worker"], "image"
+    )
+    assert roles["worker"]["arguments"] == ["train.py", "a b"]
+
+
+def test_a_container_without_our_variables_gets_them_on_one_host():
+    _, roles = launch("mpirun -np 2 docker run --rm --gpus all image python train.py")
+    worker = roles["worker"]
+    assert (worker["LAUNCHED_IN"], worker["NVIDIA_VISIBLE_DEVICES"]) == ("image", "0,1")
+
+
+def test_srun_is_followed_through_a_wrapper_script():
+    job = "#SBATCH --nodes=2\nsrun ./wrap.sh\nsrun mkdir -p $OUT\n"
+    result = migrated({"job.sh": job, "wrap.sh": "python train.py\n", "train.py": TRAIN})
+    assert result.exit_code == 0
+    assert "bpslaunch ./wrap.sh\n)\nsrun mkdir -p $OUT\n" in Path("job.sh").read_text()
+
+
+def test_a_wrapper_that_enters_a_container_is_reported():
+    beside = {"wrap.sh": "singularity exec i.sif python train.py\n", "train.py": TRAIN}
+    message = assert_left("mpirun -np 2 sh wrap.sh\n", 1, "launch-not-ported", "job.sh", beside)
+    assert "wrap.sh" in message
+
+
+@pytest.mark.parametrize(("program", "count"), [("train.py", 1), ("plain.py", 0)])
+def test_a_wrapper_that_reads_slurms_rank_is_reported_if_it_serves_horovod(program, count):
+    files = {"train.py": TRAIN, "plain.py": "", "bind.sh": 'taskset -c $SLURM_LOCALID "$@"\n'}
+    result = migrated(files | {"job.sh": f"#SBATCH -N 2\nsrun bash bind.sh python {program}\n"})
+    assert findings(result) == [("bind.sh", 1, "launch-not-ported")] * count

@@ -75,7 +75,3 @@ def test_a_command_in_exec_form_gets_a_shell_for_its_variables():
 def test_a_list_of_files_that_lacks_the_helper_gets_a_warning(name, text):
     result = migrated({name: text, "train.py": TRAIN + "hvd.barrier()\n"})
     assert (findings(result), result.exit_code) == ([(name, 2, "run-differently")], 0)
-
-
-def test_a_launch_line_in_another_kind_of_file_is_reported():
-    assert_left("train:\n\thorovodrun -np 2 python a.py\n", 2, "launch-not-ported", "Makefile")

@@ -50,7 +50,7 @@ def test_hvd_passed_as_a_value_offers_what_is_asked_of_it():
     assert result.exit_code == 0
     assert read("train.py").endswith("loop.run(bps_compat)\n")
     assert "def allreduce(" in read(HELPER)
-    assert "\nrank = bps.rank\n" in read(HELPER)
+    assert "def rank(" in read(HELPER)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,8 @@
 """One module: its imports, its calls, and what it is left alone for."""
 
-import os
-
 import pytest
 
 from tests.migration.support import (
-    PORTED,
     TRAIN,
     assert_left,
     assert_ported,
@@ -206,7 +203,7 @@ def test_a_schedule_whose_order_cannot_be_told_gets_a_warning():
         ("hvd.allreduce(x, op=hvd.Adasum)", "Average"),
         ("hvd.no_such_thing()", "Replace it"),
         ("assert hvd.mpi_threads_supported()", "Remove the assertion"),
-        ("from mpi4py import MPI; MPI.COMM_WORLD.bcast(x)", "broadcast_object"),
+        ("from mpi4py import MPI; MPI.COMM_WORLD.Bcast(x)", "COMM_WORLD.bcast"),
         ("os.environ['OMPI_COMM_WORLD_RANK'] = '0'", "hvd.rank()"),
     ],
 )
@@ -242,47 +239,47 @@ def test_an_option_behind_a_flag_is_ported_with_a_warning():
     )
 
 
-def test_the_barrier_of_mpi4py():
-    assert_ported(
-        f"from mpi4py import MPI\n{TRAIN}MPI.COMM_WORLD.Barrier()\n",
-        f"import byteps_torch_compat as bps_compat\n{PORTED}bps_compat.barrier()\n",
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"fit.py": "class A:\n    def sum(self, x): return {}\nreduce = A() if on else None"},
+        {"fit.py": "def inner(x): return {}\ndef outer(x): return inner(x)\nif on: outer(1)"},
+        {"fit.py": "def f(on):\n    if not on:\n        return\n    {}"},
+        {"fit.py": "@registry.register('adasum')\ndef f(x): return {}"},
+        {"fit.py": "def f(x): return {}", "main.py": "import fit\nTABLE = dict(a=1) or fit.f"},
+    ],
+)
+def test_adasum_that_only_an_option_reaches_raises_when_chosen(files):
+    code = HVD + files["fit.py"].format("hvd.allreduce(x, op=hvd.Adasum)")
+    result = migrated(files | {"fit.py": code})
+    assert ([rule for *_, rule in findings(result)], result.exit_code) == (
+        ["raises-when-chosen"],
+        0,
     )
-
-
-def test_the_barrier_of_mpi4py_through_a_variable():
-    code = "comm = MPI.COMM_WORLD\ncomm.Barrier()\n"
-    assert_ported(
-        f"{TRAIN}from mpi4py import MPI\n{code}",
-        f"{PORTED}from byteps_torch_compat import MPI\n{code}",
-    )
-
-
-def test_mpi4py_without_horovod_is_not_touched():
-    text = "from mpi4py import MPI\nMPI.COMM_WORLD.bcast(1)\n"
-    assert_ported(text, text, "solver.py", beside={"train.py": TRAIN})
 
 
 @pytest.mark.parametrize(
-    ("expression", "launched", "alone"),
+    "files",
     [
-        ("10 - int(os.environ['OMPI_COMM_WORLD_RANK'])", 10 - 9, KeyError),
-        ('os.environ["HOROVOD_SIZE"]', "12", KeyError),
-        ("int(os.environ.get('OMPI_COMM_WORLD_SIZE', (1)))", 12, 1),
-        ("os.getenv('PMI_RANK')", "9", None),
-        ("os.getenv('PMI_SIZE', default=os.getenv('HOROVOD_SIZE', 'x'))", "12", "x"),
-        ("'OMPI_COMM_WORLD_SIZE' not in os.environ", False, True),
-        ("os.getenv('OMPI_COMM_WORLD_LOCAL_RANK', '0')", "1", "0"),
+        {"fit.py": "def f(x): return {}"},
+        {"fit.py": "def f(x): return {}\nif on: f(1)\nf(2)"},
+        {"fit.py": "def f(x): return {} + g(x)\ndef g(x): return f(x)"},
+        {"fit.py": "if hvd.size() > 1:\n    {}"},
+        {"fit.py": "def f(x): return {}\nif on: f(1)", "main.py": "from fit import f as g\ng(1)"},
     ],
 )
-def test_the_launchers_variables_are_worked_out(monkeypatch, expression, launched, alone):
-    assert migrated({"train.py": f"{TRAIN}value = {expression}\n"}).exit_code == 0
-    ported = read("train.py").removeprefix(f"{PORTED}value = ")
-    if alone is KeyError:
-        with pytest.raises(KeyError):
-            eval(ported, {"os": os})
-    else:
-        assert eval(ported, {"os": os}) == alone
-    place = {"DMLC_NUM_WORKER": 3, "DMLC_WORKER_ID": 2, "BYTEPS_LOCAL_SIZE": 4}
-    for name, value in {**place, "BYTEPS_LOCAL_RANK": 1}.items():
-        monkeypatch.setenv(name, str(value))
-    assert eval(ported, {"os": os}) == launched
+def test_adasum_that_may_always_run_leaves_the_file(files):
+    code = HVD + files["fit.py"].format("hvd.allreduce(x, op=hvd.Adasum)")
+    assert [rule for *_, rule in findings(migrated(files | {"fit.py": code}))] == ["no-equivalent"]
+
+
+@pytest.mark.parametrize("argument", ["groups=2", "num_groups=n"])
+def test_an_argument_without_effect_gets_a_warning(argument):
+    result = migrated({"a.py": f"{TRAIN}hvd.DistributedOptimizer(opt, {argument})\n"})
+    assert (findings(result), result.exit_code) == ([("a.py", 3, "no-effect")], 0)
+
+
+@pytest.mark.parametrize("use", ["opt._groups = None", "opt.process_set", "other._p_to_group"])
+def test_an_attribute_that_the_optimizer_lacks_is_reported(use):
+    code = f"{TRAIN}opt = hvd.DistributedOptimizer(opt)\nargs.process_set, model._groups\n{use}\n"
+    assert_left(code, 5, "no-equivalent")

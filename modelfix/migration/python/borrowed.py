@@ -26,7 +26,7 @@ def check_borrowed(text: str, loan: Loan) -> Port:
         is_horovods = front or (name in ADVICE and name != "run")
         is_certain = holder in loan.imported and not name.startswith("__")
         if is_certain or (is_horovods and holder.rpartition(".")[2] in loan.holders):
-            is_usable = Checks(code, port).used(front or loan.fronts[0], name, node)
+            is_usable = Checks(code, port, loan.optional).used(front or loan.fronts[0], name, node)
             if is_usable and front and (call := code.call_of(node)):
                 port.edits += Call(code, call, front, name).named_arguments()
     return port

@@ -10,7 +10,8 @@ from modelfix.migration.edits import Edit
 from modelfix.migration.helpers import parameters
 from modelfix.migration.horovod import FrontEnd, lack
 from modelfix.migration.python.code import Code
-from modelfix.migration.rules import ASSUMED_RELEASE, NO_EQUIVALENT, at
+from modelfix.migration.python.mpi_uses import is_world
+from modelfix.migration.rules import ASSUMED_RELEASE, NO_EFFECT, NO_EQUIVALENT, at
 
 # BytePS's order, which was also Horovod's before 0.21.
 _SCHEDULES = {
@@ -21,6 +22,8 @@ _SCHEDULES = {
         "warmup_epochs momentum_correction steps_per_epoch verbose initial_lr"
     ),
 }
+# These tell Horovod how to move tensors, and BytePS decides that itself.
+_TUNING = {"device", "device_dense", "device_sparse", "groups", "num_groups", "priority", "inplace"}
 
 
 class Call:
@@ -46,6 +49,12 @@ class Call:
             if keyword == "process_set" or (known is not None and keyword not in known):
                 advice = "process_set" if name == "init" else keyword
                 yield at(NO_EQUIVALENT, line, lack(f"{keyword}= of {name}", advice))
+        comm = self._values.get("comm") if name == "init" else None
+        if comm and self._code.spelling(comm) != "None" and not is_world(self._code, comm):
+            yield at(NO_EQUIVALENT, line, lack("init on a part of the ranks", "process_set"))
+        for keyword in sorted(_TUNING & (known or set()) & self._values.keys()):
+            message = f"{keyword}= of {name} has no effect on BytePS\nThe numbers stay the same."
+            yield at(NO_EFFECT, line, message)
         if self._signature and len(self._positional) > len(self._order):
             what = f"argument {len(self._order) + 1} of {name}"
             yield at(NO_EQUIVALENT, line, lack(what, "process_set"))
@@ -71,7 +80,7 @@ class Call:
         if self.is_schedule:
             return not self._may_decay()
         if self._name == "init":
-            return True
+            return not self._node.args
         # BytePS zeroes the values in place, which autograd forbids for the parameters themselves.
         values = self._values.get("params")
         is_state = values and self._code.spelling(values).endswith(".state_dict()")

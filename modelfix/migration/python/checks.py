@@ -10,13 +10,14 @@ from modelfix.migration.horovod import (
     ADVICE,
     COMPUTE_WORKERS,
     DATA_SERVICE,
+    OPTIONS,
     FrontEnd,
     lack,
     meaning,
 )
 from modelfix.migration.python.calls import Call
 from modelfix.migration.python.code import Code
-from modelfix.migration.python.flow import is_conditional
+from modelfix.migration.python.flow import definitions_around, is_conditional
 from modelfix.migration.python.variables import Binding
 from modelfix.migration.rules import (
     HIDDEN_HOROVOD,
@@ -26,12 +27,14 @@ from modelfix.migration.rules import (
     at,
 )
 
-_OPTIONS = ("Adasum", "run")
-
 
 class Checks:
-    def __init__(self, code: Code, port: Port) -> None:
-        self._code, self._findings = code, port.findings
+    def __init__(self, code: Code, port: Port, optional: frozenset[str]) -> None:
+        self._code, self._findings, self._optional = code, port.findings, optional
+
+    def _is_behind_an_option(self, node: cst.CSTNode) -> bool:
+        around = {each.name.value for each in definitions_around(self._code, node)}
+        return is_conditional(self._code, node) or bool(around & self._optional)
 
     def imported(self, binding: Binding) -> bool:
         found, line = meaning(binding.path), self._code.line(binding.alias)
@@ -54,10 +57,10 @@ class Checks:
     def used(self, front: FrontEnd, name: str, node: cst.CSTNode) -> bool:
         code = self._code
         line, spelling = code.line(node), code.spelling(node)
-        if name not in offered(front) or (name in _OPTIONS and not is_conditional(code, node)):
+        if name not in offered(front) or (name in OPTIONS and not self._is_behind_an_option(node)):
             self._findings.append(at(NO_EQUIVALENT, line, lack(spelling, name)))
             return False
-        if name in _OPTIONS:
+        if name in OPTIONS:
             message = f"{spelling} raises an error if it is chosen\n{ADVICE[name]}"
             self._findings.append(at(RAISES_WHEN_CHOSEN, line, message))
         if name.startswith("mpi_") and any(isinstance(n, cst.Assert) for n in code.ancestors(node)):

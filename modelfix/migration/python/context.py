@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from modelfix.migration.horovod import FrontEnd
+from modelfix.migration.horovod import PLACE, PLAIN, FrontEnd
 from modelfix.migration.placement import Placement
+from modelfix.migration.selection import Switches
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,19 @@ class Context:
     project_classes: frozenset[str]
     lists_requirements: bool
     is_notebook: bool
+    switches: Switches
+    # The functions and classes of this module that only an option reaches.
+    optional: frozenset[str]
+    # Whether the program could catch the error of a call that comes before init().
+    may_probe_init: bool
+    # Whether a helper module must see each init() and shutdown().
+    tracks_init: bool = False
+
+    @property
+    def plain(self) -> frozenset[str]:
+        """The names that become plain BytePS in this module."""
+        names = PLAIN - PLACE if self.may_probe_init else PLAIN
+        return names - {"shutdown"} if self.tracks_init else names
 
 
 @dataclass(frozen=True)
@@ -26,3 +40,4 @@ class Loan:
     fronts: tuple[FrontEnd, ...]
     imported: frozenset[str]
     holders: frozenset[str]
+    optional: frozenset[str] = frozenset()

@@ -1,54 +1,155 @@
-"""Reads of the variables through which Horovod's launchers tell a process its place."""
+"""Port or report the reads of the variables through which launchers tell a process its place."""
+
+import re
+from dataclasses import dataclass
 
 import libcst as cst
 
-from modelfix.migration.edits import Edit
+from modelfix.migration.edits import Edit, Port
+from modelfix.migration.launchers import PLACES, RENAMED, VARIABLE, Place
 from modelfix.migration.python.code import Code
+from modelfix.migration.python.flow import is_conditional
+from modelfix.migration.rules import NO_EQUIVALENT, at
 
-_READERS = ("os.environ.get", "os.getenv")
+_MARK = "BYTEPS_LOCAL_SIZE"  # It is set in every process that bpslaunch starts.
+_FORMULAS: dict[Place, str] = {
+    "rank": "DMLC_WORKER_ID * BYTEPS_LOCAL_SIZE + BYTEPS_LOCAL_RANK",
+    "size": "DMLC_NUM_WORKER * BYTEPS_LOCAL_SIZE",
+    "local rank": "BYTEPS_LOCAL_RANK",
+    "local size": "BYTEPS_LOCAL_SIZE",
+    "host": "DMLC_WORKER_ID",
+    "hosts": "DMLC_NUM_WORKER",
+}
+_CALLS = {"host": "cross_rank", "hosts": "cross_size"}
+# The start of a name that the program completes, or looks for.
+_PREFIX = re.compile(r"OMPI|PMIX?|(HOROVOD|SLURM)_(LOCAL_?)?")
+_EXPANDED = re.compile(rf"(?:\$\{{?|%\(|%q\{{|(?<!\$)\{{)({VARIABLE.pattern})")
 
 
-def world_variable_edits(code: Code, name: cst.CSTNode, is_size: bool) -> list[Edit] | None:
-    """Work the rank or the size out from what bpslaunch sets. None if `name` is not just read."""
-    quote = code.spelling(name)[-1]
+@dataclass(frozen=True)
+class _Read:
+    """`node` is the whole subscript, call or test. `source` spells `os.environ` or `os.getenv`."""
 
-    def number(variable: str) -> str:
-        return f"int(os.environ[{quote}{variable}{quote}])"
+    node: cst.CSTNode
+    source: str
+    quote: str
+    is_getenv: bool = False
 
-    per_host, mark = number("BYTEPS_LOCAL_SIZE"), f"{quote}BYTEPS_LOCAL_SIZE{quote}"
-    value = f"{number('DMLC_NUM_WORKER')} * {per_host}"
-    if not is_size:
-        value = f"{number('DMLC_WORKER_ID')} * {per_host} + {number('BYTEPS_LOCAL_RANK')}"
+    def is_set(self, name: str) -> str:
+        name = f"{self.quote}{name}{self.quote}"
+        return f"{self.source}({name})" if self.is_getenv else f"{name} in {self.source}"
+
+    def number(self, place: Place) -> str:
+        lookup = "({0}\\g<0>{0})" if self.is_getenv else "[{0}\\g<0>{0}]"
+        return re.sub(r"\w+", f"int({self.source}{lookup.format(self.quote)})", _FORMULAS[place])
+
+
+def port_variable(code: Code, node: cst.CSTNode, value: str, is_library: bool, port: Port) -> None:
+    """Port the string `node`, whose text is `value`, if it names a launcher's variable."""
+    expanded = _EXPANDED.search(value)
+    name = expanded[1] if expanded else value
+    if not (VARIABLE.fullmatch(name) or _is_prefix(code, node, name)):
+        return
+    place, is_written = PLACES.get(name), _is_written(code, node)
+    if is_written and not place and not expanded:  # A setting for MPI, which no longer runs.
+        return
+    edits = None
+    if place and isinstance(node, cst.SimpleString) and not (expanded or is_written):
+        edits = _edits(code, node, name, is_library)
+    if edits is not None:
+        port.edits += edits
+        return
+    call = f"hvd.{_CALLS.get(place, place).replace(' ', '_')}()" if place else "Horovod's own calls"
+    what = name if VARIABLE.fullmatch(name) and name[-1] != "_" else f"{name}..."
+    message = f"bpslaunch does not set {what} for each rank\nUse {call}, and run migrate again."
+    port.findings.append(at(NO_EQUIVALENT, code.line(node), message))
+
+
+def _is_prefix(code: Code, node: cst.CSTNode, value: str) -> bool:
+    """Slurm still sets its variables, so only a name that is put together is in doubt."""
+    if not _PREFIX.fullmatch(value):
+        return False
+    is_joined = isinstance(code.parents[node], cst.BinaryOperation | cst.FormattedString)
+    return "environ" in code.words and (is_joined or value.startswith(("OMPI", "PMI")))
+
+
+def _is_written(code: Code, node: cst.CSTNode) -> bool:
+    parent, *above = code.ancestors(node)
+    if isinstance(parent, cst.Index):
+        return isinstance(above[2], cst.AssignTarget | cst.Del)
+    if isinstance(parent, cst.Arg) and isinstance(above[0], cst.Call):
+        return code.spelling(above[0].func).endswith(("putenv", "setdefault"))
+    return False
+
+
+def _edits(code: Code, node: cst.SimpleString, name: str, is_library: bool) -> list[Edit] | None:
+    """Return None if the string is not simply read from the environment, or tested for."""
+    if name in RENAMED:
+        return [code.replace(node, node.value.replace(name, RENAMED[name]))]
+    is_slurms = name.startswith("SLURM_")
+    tests = (each.test for each in code.ancestors(node) if isinstance(each, cst.IfExp))
+    if is_slurms and any(_MARK in code.spelling(test) for test in tests):
+        return []  # An earlier run wrote this.
+    read = _read_of(code, node)
+    if read is None:
+        return None
+    if isinstance(read.node, cst.Comparison):
+        return [] if is_slurms else [code.replace(node, node.value.replace(name, _MARK))]
+    value, (start, end) = read.number(PLACES[name]), code.span(read.node)
+    test = read.is_set(_MARK)
+    # Slurm's variables also tell whether Slurm is there, and serve programs without Horovod.
+    is_call = isinstance(read.node, cst.Call)
+    if is_slurms and (is_call or is_library or is_conditional(code, node)):
+        test += f" and {read.is_set(name)}"
+        return [Edit(start, start, f"(str({value}) if {test} else "), Edit(end, end, ")")]
+    if isinstance(read.node, cst.Call):
+        return _with_default(code, read.node, f"(str({value}) if {test} else ")
+    argument = code.parents[read.node]
+    outer = code.parents[argument] if isinstance(argument, cst.Arg) else None
+    if isinstance(outer, cst.Call) and code.spelling(outer.func) == "int":
+        is_bare = isinstance(code.parents[outer], cst.Assign | cst.Return | cst.Arg)
+        return [code.replace(outer, value if is_bare else f"({value})")]
+    return [code.replace(read.node, f"str({value})")]
+
+
+def _with_default(code: Code, call: cst.Call, head: str) -> list[Edit]:
+    start, end = code.span(call)
+    if len(call.args) == 1:
+        return [Edit(start, end, f"{head}None)")]
+    # The default stays in place, since it may have edits of its own.
+    default = call.args[1].value
+    first, last = code.span(default)
+    opening, closing = "(" * len(default.lpar), ")" * len(default.rpar)
+    return [Edit(start, first, head + opening), Edit(last, end, f"{closing})")]
+
+
+def _read_of(code: Code, name: cst.SimpleString) -> _Read | None:
     parent, *above = code.ancestors(name)
+    quote = name.value[-1]
     if isinstance(parent, cst.Comparison) and parent.left is name:
         target = parent.comparisons[0]
-        is_lookup = isinstance(target.operator, cst.In | cst.NotIn)
-        if is_lookup and code.spelling(target.comparator) == "os.environ":
-            return [code.replace(name, mark)]
-    if isinstance(parent, cst.Index) and _is_read_of_environ(code, above[1]):
-        outer = code.parents[above[2]] if isinstance(above[2], cst.Arg) else None
-        if isinstance(outer, cst.Call) and code.spelling(outer.func) == "int":
-            is_bare = isinstance(code.parents[outer], cst.Assign | cst.Return | cst.Arg)
-            return [code.replace(outer, value if is_bare else f"({value})")]
-        return [code.replace(above[1], f"str({value})")]
+        source = target.comparator
+        if isinstance(source, cst.Call) and _is(code, source.func, "os.environ.keys"):
+            return _Read(parent, "", quote)
+        if isinstance(target.operator, cst.In | cst.NotIn) and _is(code, source, "os.environ"):
+            return _Read(parent, "", quote)
+    if isinstance(parent, cst.Index) and isinstance(above[1], cst.Subscript):
+        source = above[1].value
+        is_environ = _is(code, source, "os.environ")
+        return _Read(above[1], code.spelling(source), quote) if is_environ else None
     call = above[0]
-    if isinstance(call, cst.Call) and code.spelling(call.func) in _READERS:
-        if call.args[0] is not parent:
-            return None
-        start, end = code.span(call)
-        test = f"(str({value}) if {mark} in os.environ else "
-        if len(call.args) == 1:
-            return [Edit(start, end, f"{test}None)")]
-        # The default stays in place, since it may have edits of its own.
-        default = call.args[1].value
-        opening = "(" * len(default.lpar)
-        closing = ")" * len(default.rpar)
-        first, last = code.span(default)
-        return [Edit(start, first, test + opening), Edit(last, end, f"{closing})")]
+    if isinstance(call, cst.Call) and call.args and call.args[0] is parent:
+        function = code.spelling(call.func)
+        if _is(code, call.func, "os.environ.get") or _is(code, call.func, "os.getenv"):
+            if function == "os.getenv":
+                return _Read(call, "os.environ", quote)
+            is_getenv = not function.endswith(".get")
+            return _Read(call, function.removesuffix(".get"), quote, is_getenv)
     return None
 
 
-def _is_read_of_environ(code: Code, node: cst.CSTNode) -> bool:
-    is_written = isinstance(code.parents[node], cst.AssignTarget | cst.Del)
-    is_environ = isinstance(node, cst.Subscript) and code.spelling(node.value) == "os.environ"
-    return is_environ and not is_written
+def _is(code: Code, node: cst.CSTNode, qualified: str) -> bool:
+    """Return whether the node names that member of `os`, however it was imported."""
+    scope = code.scopes.get(node)
+    names = {each.name for each in scope.get_qualified_names_for(node)} if scope else set()
+    return names == {qualified} or (not names and code.spelling(node) == qualified)

@@ -1,23 +1,53 @@
 """Questions about when a piece of code runs, and where a value goes."""
 
+import re
+from functools import partial
+from itertools import pairwise, takewhile
+from operator import is_not
+
 import libcst as cst
 
 from modelfix.migration.python.code import Code
 
 _REPEATING = (cst.For, cst.While, cst.BaseComp, cst.Lambda, cst.ClassDef)
 _DEEPEST_CALL = 8
+_NO_OPTION = re.compile(
+    r"[\w.]*\b(?:(?:local_)?(?:rank|size)|nccl_built|is_initialized)\(\)"
+    r"|\b(?:True|not|and|or|__name__|__main__|\d+)\b"
+)
 
 
 def is_conditional(code: Code, node: cst.CSTNode) -> bool:
     """Whether a flag decides if the value is used: it is in a branch, a test or a table."""
-    for parent in code.ancestors(node):
-        if isinstance(parent, cst.If) and "__main__" not in code.spelling(parent.test):
+    for child, parent in pairwise([node, *code.ancestors(node)]):
+        if isinstance(parent, cst.If) and _tests_an_option(code, parent):
             return True
+        if isinstance(parent, cst.IndentedBlock):
+            earlier = takewhile(partial(is_not, child), parent.body)
+            if any(_leaves_on_an_option(code, each) for each in earlier):
+                return True
         if isinstance(parent, cst.IfExp | cst.BooleanOperation | cst.Comparison | cst.MatchCase):
             return True
         if isinstance(parent, cst.Dict | cst.List | cst.Tuple) and len(parent.elements) > 1:
             return True
     return False
+
+
+def _tests_an_option(code: Code, branch: cst.If) -> bool:
+    """Return False for a test that some rank passes in every job, such as `hvd.size() > 1`."""
+    return bool(re.search(r"\w", _NO_OPTION.sub("", code.spelling(branch.test))))
+
+
+def _leaves_on_an_option(code: Code, statement: cst.CSTNode) -> bool:
+    if not (isinstance(statement, cst.If) and _tests_an_option(code, statement)):
+        return False
+    last = statement.body.body[-1]
+    small = last.body[-1] if isinstance(last, cst.SimpleStatementLine) else last
+    return isinstance(small, cst.Return | cst.Continue)
+
+
+def definitions_around(code: Code, node: cst.CSTNode) -> list[cst.FunctionDef | cst.ClassDef]:
+    return [n for n in code.ancestors(node) if isinstance(n, cst.FunctionDef | cst.ClassDef)]
 
 
 def runs_once(code: Code, node: cst.CSTNode, is_library: bool, depth: int = 0) -> bool:

@@ -1,87 +1,87 @@
 """mpi4py beside Horovod. Under bpslaunch, each process would be an MPI world of its own."""
 
-from collections.abc import Iterator
-
 import libcst as cst
 
 from modelfix.migration.edits import Port
+from modelfix.migration.helpers import mpi_names, world_members
 from modelfix.migration.horovod import FrontEnd
-from modelfix.migration.python import flow
 from modelfix.migration.python.code import Code
 from modelfix.migration.python.imports import Imports, NewImport
-from modelfix.migration.python.variables import Variable, accesses, imported_variables
+from modelfix.migration.python.mpi_uses import WORLD, MpiUses, Path, Use
+from modelfix.migration.python.variables import (
+    accesses,
+    from_module,
+    import_statements,
+    imported_variables,
+)
 from modelfix.migration.rules import NO_EQUIVALENT, at
 
-_WORLD = ("mpi4py", "MPI", "COMM_WORLD")
-_BARRIERS = {"Barrier", "barrier"}
-# Where mpi4py is optional, dropping it would quietly take the branch that skips these.
-_WHERE_OPTIONAL = {"gather", "Get_rank", "Get_size"}
-_INSTEAD = {
-    "Get_rank": "hvd.rank()",
-    "Get_size": "hvd.size()",
-    "rank": "hvd.rank()",
-    "size": "hvd.size()",
-    "bcast": "hvd.broadcast_object",
-    "Bcast": "hvd.broadcast",
-    "gather": "hvd.allgather_object",
-    "allgather": "hvd.allgather_object",
-    "allreduce": "hvd.allreduce",
-    "Allreduce": "hvd.allreduce",
-}
-
-Use = tuple[tuple[str, ...], cst.CSTNode]
+_INSTEAD = {"Bcast": "bcast", "Gather": "gather", "Allgather": "allgather"}
+_INSTEAD |= {"Allreduce": "allreduce", "Reduce": "reduce", "Scatter": "scatter"}
 
 
-def port_mpi(code: Code, front: FrontEnd, alias: str, port: Port, imports: Imports) -> None:
+def port_mpi(code: Code, front: FrontEnd, port: Port, imports: Imports) -> None:
+    """Import mpi4py's names from the helper module, which stands for the package and for `MPI`."""
+    followed, uses = MpiUses(code), list[Use]()
     for variable in imported_variables(code, "mpi4py"):
-        allowed = _BARRIERS | (_WHERE_OPTIONAL if variable.other_assignments else set())
-        direct = [_use(code, variable.bindings[0].value, name) for name in variable.uses]
-        uses = [each for use in direct for each in _followed(code, use)]
-        refused = [use for use in uses if use[0][:3] != _WORLD or not allowed & {*use[0][3:4]}]
-        for path, node in refused:
-            instead = _INSTEAD.get(path[-1], "Horovod's own calls")
-            message = (
-                f"{code.spelling(node)} needs MPI, which bpslaunch does not start\n"
-                f"Use {instead}, and run migrate again."
-            )
-            port.findings.append(at(NO_EQUIVALENT, code.line(node), message))
-        if refused:
-            continue
-        if uses == direct and not variable.other_assignments:
-            port.edits += [code.replace(node, f"{alias}.barrier") for _, node in uses]
-            _import(variable, imports, port, front, NewImport(front.helper, alias=alias), "barrier")
-        else:
-            is_package = variable.bindings[0].value == _WORLD[:1]
-            member = None if is_package else "MPI"
+        uses += followed.of(variable)
+        for binding in variable.bindings:
+            if not _is_offered(binding.path):
+                uses.append((binding.path, binding.alias))
+            member = binding.value[-1] if len(binding.value) > 1 else None
             new = NewImport(front.helper, member, variable.name)
-            _import(variable, imports, port, front, new, "MPI")
+            imports.replace(binding.statement, binding.alias, new)
+            port.need(front, "MPI", "COMM_WORLD", *mpi_names() & {*binding.value})
+    for statement in import_statements(code):
+        module = from_module(statement)
+        if isinstance(statement.names, cst.ImportStar) and module[0] == "mpi4py":
+            # mpi4py's names start with a capital. Those that the file never binds may be from here.
+            unbound = (name for name, scope in accesses(code) if not scope[name.value])
+            free = [name for name in unbound if name.value[0].isupper()]
+            for name in free:
+                uses += followed.starting_at((*module, name.value), [name])
+            names = sorted(mpi_names() & {name.value for name in free} | {"COMM_WORLD"})
+            imports.replace(
+                statement, statement.names, *(NewImport(front.helper, n) for n in names)
+            )
+            port.need(front, *names)
+            followed.carriers.update(names)
+    for path, node in uses:
+        if path == WORLD and _is_given_to_init(code, node):
+            continue
+        if len(path) > 1 and path != WORLD[: len(path)] and _is_offered(path):
+            port.need(front, *mpi_names() & {*path[:3]})
+        else:
+            port.findings.append(at(NO_EQUIVALENT, code.line(node), _lack(code, path, node)))
+    port.mpi_carriers |= followed.carriers
 
 
-def _import(
-    variable: Variable, imports: Imports, port: Port, front: FrontEnd, new: NewImport, needs: str
-) -> None:
-    port.need(front, needs)
-    for binding in variable.bindings:
-        imports.replace(binding.statement, binding.alias, new)
+def _is_offered(path: Path) -> bool:
+    if path[:3] == WORLD:
+        return len(path) == 3 or path[3] in world_members()
+    if path[:2] == WORLD[:2]:
+        return len(path) == 2 or path[2] in mpi_names()
+    return len(path) == 1 or path[1] == "rc"
 
 
-def _use(code: Code, value: tuple[str, ...], name: cst.Name) -> Use:
-    chain = code.chain(name)
-    return (*value, *(n.attr.value for n in chain if isinstance(n, cst.Attribute))), chain[-1]
+def _is_given_to_init(code: Code, node: cst.CSTNode) -> bool:
+    argument = code.parents[node]
+    call = code.parents[argument] if isinstance(argument, cst.Arg) else None
+    if not isinstance(call, cst.Call):
+        return False
+    function = code.spelling(call.func)
+    names = {variable.name for variable in imported_variables(code, "horovod")}
+    return function.rpartition(".")[2] == "init" and function.partition(".")[0] in names
 
 
-def _followed(code: Code, use: Use) -> Iterator[Use]:
-    """The use itself or, for `comm = MPI.COMM_WORLD`, those of `comm`. A mere test is none."""
-    path, node = use
-    parent = code.parents[node]
-    if len(path) <= len(_WORLD) and flow.is_only_tested(code, node):
-        return
-    if path == _WORLD and isinstance(parent, cst.Assign) and len(parent.targets) == 1:
-        target, scope = parent.targets[0].target, code.scopes[parent]
-        if isinstance(target, cst.Name) and scope:
-            for name, reader in accesses(code):
-                is_same = name.value == target.value and reader[name.value] == scope[name.value]
-                if is_same and not flow.is_only_tested(code, name):
-                    yield _use(code, path, name)
-            return
-    yield use
+def _lack(code: Code, path: Path, node: cst.CSTNode) -> str:
+    if path == WORLD[: len(path)]:
+        return (
+            f"{code.spelling(node)} is passed to code that may need MPI\n"
+            "Call its methods in this file, and run migrate again."
+        )
+    instead = f"COMM_WORLD.{_INSTEAD[path[-1]]}" if path[-1] in _INSTEAD else "Horovod's own calls"
+    return (
+        f"{code.spelling(node)} needs MPI, which bpslaunch does not start\n"
+        f"Use {instead}, and run migrate again."
+    )

@@ -4,7 +4,7 @@ import libcst as cst
 
 from modelfix.migration.edits import Port
 from modelfix.migration.helpers import offered
-from modelfix.migration.horovod import ADVICE, PLAIN, lack, meaning
+from modelfix.migration.horovod import ADVICE, lack, meaning
 from modelfix.migration.python.checks import Checks
 from modelfix.migration.python.code import Code
 from modelfix.migration.python.context import Context
@@ -23,15 +23,14 @@ def port_python(text: str, context: Context) -> Port:
     except Unparsable as error:
         return Port(findings=[error.finding()])
     port, imports = Port(), Imports(code, context)
-    rewriter = Rewriter(code, context, port, imports)
-    rewriter.rewrite()
+    Rewriter(code, context, port, imports).rewrite()
     _expand_stars(code, context, port, imports)
     if context.front:
-        port_mpi(code, context.front, rewriter.helper_alias(context.front), port, imports)
+        port_mpi(code, context.front, port, imports)
     port_traces(code, context, port)
     port.edits += imports.edits()
     if code.is_python_2 and port.helpers:
-        message = "this is Python 2, and the helper module needs Python 3.7\nPort it to Python 3."
+        message = "this is Python 2, and the helper module needs Python 3.6\nPort it to Python 3."
         port.findings.append(at(RUN_DIFFERENTLY, None, message))
     return port if port.edits or port.is_blocked else Port()
 
@@ -51,14 +50,17 @@ def _expand_stars(code: Code, context: Context, port: Port, imports: Imports) ->
                 if (
                     is_horovods
                     and not scope[name]
-                    and Checks(code, port).used(found.front, name, use)
+                    and Checks(code, port, context.optional).used(found.front, name, use)
                 ):
                     names |= {name}
             plain, helper = f"byteps.{found.front.name}", found.front.helper
-            new = [NewImport(plain if name in PLAIN else helper, name) for name in sorted(names)]
+            new = [
+                NewImport(plain if name in context.plain else helper, name)
+                for name in sorted(names)
+            ]
             imports.replace(statement, statement.names, *new or [NewImport(plain)])
-            if names - PLAIN:
-                port.need(found.front, *names - PLAIN)
-        elif module[0] == "horovod" or (module[0] == "mpi4py" and context.front):
+            if names - context.plain:
+                port.need(found.front, *names - context.plain)
+        elif module[0] == "horovod":
             message = lack(".".join(module), found.name or "")
             port.findings.append(at(NO_EQUIVALENT, code.line(statement), message))

@@ -11,7 +11,7 @@ from libcst.metadata import ClassScope, GlobalScope
 
 from modelfix.migration.edits import Port
 from modelfix.migration.helpers import offered
-from modelfix.migration.horovod import PLAIN, PLAIN_ONCE, RELEASE, FrontEnd, Meaning, lack, meaning
+from modelfix.migration.horovod import PLAIN_ONCE, RELEASE, FrontEnd, Meaning, lack, meaning
 from modelfix.migration.python import flow
 from modelfix.migration.python.calls import Call
 from modelfix.migration.python.checks import Checks
@@ -25,7 +25,7 @@ from modelfix.migration.rules import ASSUMED_RELEASE, HIDDEN_HOROVOD, NO_EQUIVAL
 class Rewriter:
     def __init__(self, code: Code, context: Context, port: Port, imports: Imports) -> None:
         self._code, self._context, self._port, self._imports = code, context, port, imports
-        self._checks = Checks(code, port)
+        self._checks = Checks(code, port, context.optional)
         self._variables = imported_variables(code, "horovod")
         fronts = (meaning(b.path).front for v in self._variables for b in v.bindings)
         self._fronts = {front for front in fronts if front and not front.whole}
@@ -87,7 +87,7 @@ class Rewriter:
             found = meaning(binding.value)
             front = found.front or self._context.front
             assert front
-            if found.name in PLAIN:
+            if found.name in self._context.plain:
                 new = NewImport(f"byteps.{front.name}", found.name, variable.name)
             else:
                 new = NewImport(front.helper, found.name, variable.name)
@@ -111,7 +111,7 @@ class Rewriter:
 
     def _keep_arguments(self, front: FrontEnd, found: Meaning, node: cst.CSTNode) -> None:
         assert found.name
-        if found.name not in PLAIN or self._port.handed_on:
+        if found.name not in self._context.plain or self._port.handed_on:
             submodules = {"callbacks", "mpi_ops"} & offered(front) & self._code.words
             self._port.need(front, found.name, *submodules)
         if call := self._code.call_of(node):
@@ -169,8 +169,10 @@ class Rewriter:
 
     def _plain_spelling(self, front: FrontEnd, name: str, node: cst.CSTNode) -> str | None:
         call_node = self._code.call_of(node)
-        if name in PLAIN or call_node is None:
-            return name if name in PLAIN else None
+        if name in self._context.plain:
+            return name
+        if call_node is None or (name == "init" and self._context.tracks_init):
+            return None
         call = Call(self._code, call_node, front, name)
         if call.is_schedule:
             self._port.edits += call.named_arguments()

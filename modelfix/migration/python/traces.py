@@ -2,22 +2,33 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
 import libcst as cst
 
 from modelfix.findings import Finding
-from modelfix.migration.edits import Edit, Port
+from modelfix.migration.edits import Port
 from modelfix.migration.horovod import lack
 from modelfix.migration.python.code import Code
 from modelfix.migration.python.context import Context
-from modelfix.migration.python.environment import world_variable_edits
+from modelfix.migration.python.environment import port_variable
 from modelfix.migration.requirements import REQUIREMENT, replacement
 from modelfix.migration.rules import ASSUMED_RELEASE, HIDDEN_HOROVOD, NO_EQUIVALENT, at
-from modelfix.migration.shell.variables import LOCAL_VARIABLE, WORLD_VARIABLE
+from modelfix.migration.selection import selected
 
 _IMPORTERS = re.compile(r"import|find_spec|sys\.modules")
 _BACKEND_OPTIONS = {"accelerator", "strategy", "distributed_backend", "kvstore"}
-_STARTERS = re.compile(r"subprocess|Popen|os\.(system|exec|popen)|\bcheck_(call|output)\b")
+# Attributes of Horovod's optimizers, tapes and trainers that the helper's do not have.
+_NOT_PORTED = {
+    *("register_local_var", "register_local_source", "_agg_helper", "_average_in_framework"),
+    *("_p_to_group", "_grouped_allreduce_grad_async", "_sparse_allreduce_grad_async"),
+}
+# Other objects may have these too, so they count only on what a Distributed...() call returned.
+_NOT_PORTED_IF_WRAPPED = {
+    *("process_set", "_process_set", "_groups", "_num_groups", "_group_counts", "_local_vars"),
+    *("scale_local_gradients", "_postscale_factor", "_gradient_predivide_factor", "_allreduce"),
+}
 
 
 def port_traces(code: Code, context: Context, port: Port) -> None:
@@ -35,19 +46,9 @@ def _port_string(
 ) -> None:
     value = node.raw_value if isinstance(node, cst.SimpleString) else node.value
     start, line = code.span(node)[0] + node.value.index(value), code.line(node)
-    if context.front and (local := LOCAL_VARIABLE.fullmatch(value)):
-        port.edits.append(Edit(start, start + len(value), f"BYTEPS_{local[1]}"))
-    elif context.front and WORLD_VARIABLE.fullmatch(value):
-        is_size = value.endswith("SIZE")
-        if isinstance(node, cst.SimpleString) and (
-            edits := world_variable_edits(code, node, is_size)
-        ):
-            port.edits += edits
-            return
-        call = "hvd.size()" if is_size else "hvd.rank()"
-        message = f"bpslaunch does not set {value}\nUse {call}, and run migrate again."
-        port.findings.append(at(NO_EQUIVALENT, line, message))
-    elif context.lists_requirements and REQUIREMENT.fullmatch(value):
+    if context.front:
+        port_variable(code, node, value, context.is_library, port)
+    if context.lists_requirements and REQUIREMENT.fullmatch(value):
         if isinstance(code.parents[node], cst.Element) and not _is_a_label(code, node):
             port.edits.append(replacement(code.text, start, start + len(value)))
     elif _chooses_horovod(code, node, value):
@@ -56,6 +57,35 @@ def _port_string(
             "Import Horovod with a plain statement, or change the line by hand."
         )
         port.findings.append(at(HIDDEN_HOROVOD, line, message))
+    elif value == "horovod":
+        if (key := _key_of(code, node)) and context.switches.selects(key):
+            port.findings.append(selected(key, line))
+    elif value.startswith("--") or "python" in value:
+        port.findings += [replace(each, line=line) for each in context.switches.findings(value)]
+
+
+def _key_of(code: Code, node: cst.CSTNode) -> str | None:
+    """Return the name of the setting to which a string is given, as a value or as a default."""
+    parent, outer, *_ = code.ancestors(node)
+    key: cst.CSTNode | None = None
+    if isinstance(parent, cst.IfExp | cst.BooleanOperation):
+        return _key_of(code, parent)
+    if isinstance(parent, cst.DictElement) and parent.value is node:
+        key = parent.key
+    elif isinstance(parent, cst.Assign):
+        key = parent.targets[0].target
+    elif isinstance(parent, cst.AnnAssign):
+        key = parent.target
+    elif isinstance(parent, cst.Param):
+        key = parent.name
+    elif isinstance(parent, cst.Arg) and isinstance(outer, cst.Call):
+        is_default = not parent.keyword or parent.keyword.value == "default"
+        first = outer.args[0].value
+        key = first if is_default and isinstance(first, cst.SimpleString) else parent.keyword
+    elif isinstance(parent, cst.Element) and isinstance(outer, cst.List | cst.Tuple):
+        before = {b: a.value for a, b in pairwise(outer.elements)}.get(parent)
+        key = before if before and code.spelling(before)[1:3] == "--" else None
+    return "".join(re.findall(r"[\w-]+", code.spelling(key))[-1:]) if key else None
 
 
 def _is_a_label(code: Code, node: cst.CSTNode) -> bool:
@@ -64,8 +94,6 @@ def _is_a_label(code: Code, node: cst.CSTNode) -> bool:
 
 
 def _chooses_horovod(code: Code, node: cst.CSTNode, value: str) -> bool:
-    if re.match(r"\s*(\S*/)?horovodrun(\s+-|\s*$)", value):
-        return bool(_STARTERS.search(code.text))
     argument = next((n for n in code.ancestors(node) if isinstance(n, cst.Arg)), None)
     if argument is None or not re.fullmatch(r"horovod(\.[\w.{}%]*)?", value):
         return False
@@ -78,7 +106,9 @@ def _chooses_horovod(code: Code, node: cst.CSTNode, value: str) -> bool:
 
 def _method(code: Code, node: cst.Attribute, context: Context) -> Iterator[Finding]:
     name = node.attr.value
-    if context.front and name in ("register_local_var", "register_local_source"):
+    is_mxnet = context.front and context.front.name == "mxnet"
+    is_doubtful = name in _NOT_PORTED_IF_WRAPPED or (name == "_allreduce_grads" and not is_mxnet)
+    if context.front and (name in _NOT_PORTED or (is_doubtful and _is_wrapped(code, node.value))):
         yield at(NO_EQUIVALENT, code.line(node), lack(name, name))
     if name == "allreduce_grads" and "DistributedTrainer" in code.words:
         yield at(
@@ -87,6 +117,11 @@ def _method(code: Code, node: cst.Attribute, context: Context) -> Iterator[Findi
             "after allreduce_grads(), the gradients are sums, and update() divides them\n"
             "A Horovod that is built on NCCL 2.10 or later leaves averages there.",
         )
+
+
+def _is_wrapped(code: Code, holder: cst.CSTNode) -> bool:
+    name = re.escape(code.spelling(holder))
+    return bool(re.search(rf"(?<![\w.]){name}\s*=\s*[\w.]*Distributed[A-Z]\w*\(", code.text))
 
 
 def _foreign_classes(code: Code, context: Context) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Port a Dockerfile's commands, and report Horovod in other job descriptions."""
+"""Port a Dockerfile's commands."""
 
 import json
 import re
@@ -6,23 +6,25 @@ import shlex
 from dataclasses import replace
 
 from modelfix.migration.edits import Edit, Port, apply, line_of
-from modelfix.migration.horovod import BYTEPS_REQUIREMENT
-from modelfix.migration.rules import HIDDEN_HOROVOD, LAUNCH_NOT_PORTED, at
-from modelfix.migration.shell.script import Setting, port_shell
+from modelfix.migration.launchers import ANY_LAUNCHER
+from modelfix.migration.rules import HIDDEN_HOROVOD, at
+from modelfix.migration.selection import IMAGE_ADVICE
+from modelfix.migration.shell.script import port_shell
+from modelfix.migration.shell.setting import Setting
 
 _INSTRUCTION = re.compile(
     r"^[ \t]*(RUN|CMD|ENTRYPOINT)[ \t]+(?:--\S+[ \t]+)*((?:.*\\[ \t]*\n(?:[ \t]*(?:#.*)?\n)*)*.*)",
     re.I | re.M,
 )
 _OTHER_SOURCES = re.compile(
-    r"^[ \t]*FROM\b.*?\bhorovod/|^[^#\n]*\bgit +clone\b.*?/horovod\b", re.I | re.M
+    r"^[ \t]*(FROM|ARG)\b.*?\bhorovod/|^[^#\n]*\bgit +clone\b.*?/horovod\b", re.I | re.M
 )
 
 
 def port_dockerfile(text: str, setting: Setting) -> Port:
     port, setting = Port(), replace(setting, is_file=False)
     for match in _INSTRUCTION.finditer(text):
-        if not re.search("horovod|mpirun|mpiexec", match[2], re.I):
+        if not ("horovod" in match[2].lower() or ANY_LAUNCHER.search(match[2])):
             continue
         words = _exec_form(match[2])
         # Docker drops comment lines and blank lines before the shell sees the command.
@@ -37,18 +39,8 @@ def port_dockerfile(text: str, setting: Setting) -> Port:
         else:
             port.edits += [Edit(start + e.start, start + e.end, e.text) for e in part.edits]
     for match in _OTHER_SOURCES.finditer(text):
-        message = (
-            "the image gets Horovod from here\n"
-            f"Start from an image with CUDA and NCCL, and have pip install {BYTEPS_REQUIREMENT}."
-        )
-        port.findings.append(at(HIDDEN_HOROVOD, line_of(text, match.end()), message))
+        port.findings.append(at(HIDDEN_HOROVOD, line_of(text, match.end()), IMAGE_ADVICE))
     return port
-
-
-def check_job(text: str) -> Port:
-    message = "launch lines are ported in shell scripts only\nMove it into one, and run again."
-    matches = re.finditer(r"^[^#\n]*\bhorovodrun\b", text, re.M)
-    return Port(findings=[at(LAUNCH_NOT_PORTED, line_of(text, m.end()), message) for m in matches])
 
 
 def _exec_form(command: str) -> list[str] | None:

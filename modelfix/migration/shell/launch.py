@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from modelfix.migration.shell.layout import Layout
+from modelfix.migration.shell.slurm import Steps
 
 QUOTE_FUNCTION = "bps_quote"
 QUOTE_COMMAND = "python3 -c 'import shlex, sys; print(*map(shlex.quote, sys.argv[1:]))'"
@@ -41,9 +42,19 @@ def one_host(layout: Layout) -> list[str]:
 
 
 def many_hosts(
-    layout: Layout, variables: Sequence[str], prefix: str, command: str, is_slurm: bool
+    layout: Layout,
+    variables: Sequence[str],
+    prefix: str,
+    bpslaunch: str,
+    command: str,
+    slurm: Steps | None,
 ) -> list[str]:
-    """The lines of a subshell. Slurm starts every host's share; otherwise each host runs them."""
+    """Return the lines of a subshell. Slurm starts every host's share, or else each host runs them.
+
+    `bpslaunch` is that word, after those that enter a container if there is one.
+    """
+    # The shell's own `time` must come before any assignment.
+    role = "time DMLC_ROLE=worker " if prefix == "time " else f"DMLC_ROLE=worker {prefix}"
     lines = [
         f"export DMLC_NUM_WORKER={_quoted(layout.hosts)}",
         'export DMLC_NUM_SERVER="$DMLC_NUM_WORKER"',
@@ -51,7 +62,7 @@ def many_hosts(
         "export DMLC_USE_KUBERNETES=1  # Lets the scheduler start under a host's name.",
         'export DMLC_PS_ROOT_PORT="${DMLC_PS_ROOT_PORT:-29500}"',
     ]
-    if not is_slurm:
+    if not slurm:
         where = ", ".join(f"{i} on {name}" for i, name in enumerate(layout.names))
         where = where if re.fullmatch(r"[\w ,.-]+", where) else "0 on the first host, and so on"
         lines.append(f'export DMLC_WORKER_ID="${{DMLC_WORKER_ID:?set it to {where}}}"')
@@ -63,20 +74,23 @@ def many_hosts(
         """trap '[ $? = 0 ] || pkill -P "$started"' EXIT""",
         "trap 'exit 130' INT TERM",
     ]
-    if is_slurm:
+    if slurm:
         srun = 'srun --overlap --ntasks="$DMLC_NUM_WORKER" --ntasks-per-node=1'
-        worker = """sh -c 'DMLC_WORKER_ID=$SLURM_PROCID exec bpslaunch "$@"' worker"""
+        # The ranks read their own share from the variables, as they did.
+        shares = ["env", *slurm.variables] if slurm.variables else []
+        number = """sh -c 'DMLC_WORKER_ID=$SLURM_PROCID exec "$@"' worker"""
+        worker = " ".join([srun, *slurm.worker, number, *shares, bpslaunch, command])
         return [
             *lines,
-            "DMLC_ROLE=scheduler bpslaunch & started=$!",
-            f"DMLC_ROLE=server {srun} bpslaunch &",
-            f"DMLC_ROLE=worker {prefix}{srun} {worker} {command}",
+            f"DMLC_ROLE=scheduler {bpslaunch} & started=$!",
+            f"DMLC_ROLE=server {' '.join([srun, *slurm.server, bpslaunch])} &",
+            role + worker,
         ]
     return [
         *lines,
-        "DMLC_ROLE=server bpslaunch & started=$!",
+        f"DMLC_ROLE=server {bpslaunch} & started=$!",
         'if [ "$DMLC_WORKER_ID" = 0 ]; then',
-        "    DMLC_ROLE=scheduler bpslaunch & started=$started,$!",
+        f"    DMLC_ROLE=scheduler {bpslaunch} & started=$started,$!",
         "fi",
-        f"DMLC_ROLE=worker {prefix}bpslaunch {command}",
+        f"{role}{bpslaunch} {command}",
     ]

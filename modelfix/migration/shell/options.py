@@ -3,13 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 
-LAUNCHER = re.compile(r"(?:\S*/)?(horovodrun|mpirun|mpiexec(?:\.hydra)?)")
+from modelfix.migration.launchers import MPI_LAUNCHERS
 
-_IDLE_IN_SRUN = re.compile(
-    r"--(mpi|cpu[-_]bind)=\S+|--kill-on-bad-exit(=1)?|--label|--unbuffered|-[luK]"
-)
+LAUNCHER = re.compile(rf"(?:\S*/)?({MPI_LAUNCHERS})")
+
 _COUNT = {"np", "n", "c", "num-proc"}
 _HOSTS = {"H", "host", "hosts"}
 _HOST_FILE = {"hostfile", "machinefile", "f"}
@@ -49,6 +47,7 @@ class Launch:
     per_host: str | None = None
     variables: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
+    per_task: dict[str, str] = field(default_factory=dict)
     length: int = 0
 
 
@@ -78,19 +77,6 @@ def read_options(words: Sequence[str], script: str) -> Launch:
         raise CannotPort("the ranks run different commands\nGive all ranks the same command.")
     launch.length = len(words) - len(rest)
     return launch
-
-
-def read_srun(words: Sequence[str], script: str) -> Launch:
-    """Only a line that starts every task of its own script's allocation can be ported."""
-    options = list(takewhile(_IDLE_IN_SRUN.fullmatch, words[1:]))
-    program = "".join(words[1 + len(options) :][:1])
-    is_plain = re.match(r"[^-$]|\$.*python", program, re.I)
-    if not (words[0] == "srun" and is_plain and re.search("^#SBATCH", script, re.M)):
-        raise CannotPort(
-            f"{words[0]} starts each rank itself, and BytePS needs a scheduler and servers\n"
-            "Write the line with mpirun, and run migrate again."
-        )
-    return Launch(length=len(options))
 
 
 def _take_option(launch: Launch, rest: list[str]) -> None:

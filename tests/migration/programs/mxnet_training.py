@@ -1,5 +1,8 @@
 """The answers are NumPy's, and those of MXNet's own trainer on all ranks' batches together."""
 
+import time
+from pathlib import Path
+
 import horovod.mxnet as hvd
 import mxnet as mx
 import numpy as np
@@ -30,6 +33,12 @@ check("broadcast", hvd.broadcast(mine(), 1), both[1])
 check("broadcast in place", hvd.broadcast_(mine(), root_rank=0), both[0])
 check("object", hvd.broadcast_object({"rank": rank}, 1), {"rank": 1})
 check("objects", hvd.allgather_object("x" * (1 + 5 * rank)), ["x", "x" * 6])
+if rank == 0:
+    time.sleep(0.5)
+    Path("ready").touch()
+with mx.np_shape():  # Otherwise MXNet takes a size of 0 for an unknown one.
+    hvd.allreduce(mx.nd.zeros(0))
+check("an empty array waits", Path("ready").exists(), True)
 
 OPTIONS = {"learning_rate": 0.05, "momentum": 0.9, "wd": 0.01}
 

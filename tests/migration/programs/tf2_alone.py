@@ -13,4 +13,7 @@ with hvd.DistributedGradientTape(tf.GradientTape()) as tape:
 [x] = tape.gradient(loss, [weight])
 
 got = [hvd.allreduce(x), hvd.allgather(x), hvd.broadcast(x, 0), hvd.allgather_object("a")]
-save(worker, {"got": got, "want": [[1.0, 2.0]] * 3 + [["a"]]})
+with hvd.DistributedGradientTape(tf.GradientTape(), sparse_as_dense=True) as tape:
+    loss = tf.gather(weight, [1])
+got.append(isinstance(tape.gradient(loss, weight), tf.IndexedSlices))
+save(worker, {"got": got, "want": [[1.0, 2.0]] * 3 + [["a"], False]})

@@ -36,7 +36,7 @@ def run(script):
         worker = running.pop(wait(list(running))[0])
         worker.join()
         if worker.exitcode:
-            sys.exit(f"{script.name} failed")
+            sys.exit(f"{script} failed")
 
 
 if __name__ == "__main__":
@@ -44,5 +44,10 @@ if __name__ == "__main__":
         np.bool = bool  # MXNet reads this alias, which NumPy 1.24 removed.
     for module in sys.argv[1].split(","):
         import_module(module)
+    autograph = sys.modules.get("tensorflow.python.autograph.core.config")
+    if autograph:
+        # Rewriting the helpers' Python takes a third of the time. The real workers still do it.
+        helpers = ("byteps", "byteps_tensorflow_compat", "byteps_tf_keras_compat")
+        autograph.CONVERSION_RULES += tuple(map(autograph.DoNotConvert, helpers))
     for name in sys.argv[2:]:
         run(Path(name).resolve())

@@ -6,7 +6,7 @@ an empty tensor is an error, and the rank and size are 0 and 1 before init().
 
 import os
 from collections import defaultdict
-from queue import SimpleQueue
+from queue import Queue
 from threading import Lock, Thread
 
 import numpy as np
@@ -15,7 +15,7 @@ pipe = None  # run.py connects it.
 _PATIENCE = 60
 _TYPES = {"uint8", "int32", "int64", "float16", "float32", "float64"}
 _place = {"rank": 0, "size": 1}
-_keys, _layouts, _arrived = {}, {}, defaultdict(SimpleQueue)
+_keys, _layouts, _arrived = {}, {}, defaultdict(Queue)
 _sending, _queues, _started = Lock(), Lock(), Lock()
 
 

@@ -1,0 +1,74 @@
+"""Work out what the port of each module must know of the others."""
+
+from functools import cache
+from pathlib import Path
+
+from modelfix.migration import porting
+from modelfix.migration.horovod import OPTIONS
+from modelfix.migration.placement import place_helper
+from modelfix.migration.project import Group, Project
+from modelfix.migration.python.context import Context
+from modelfix.migration.python.handlers import may_catch_value_error
+from modelfix.migration.selection import Switches
+from modelfix.migration.survey import LOOKS_LIKE_HOROVOD, Survey
+
+_LIGHTNING = {"lightning", "pytorch_lightning", "lightning_horovod"}
+
+
+class Contexts:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.text = cache(self._read)
+        self._may_probe_init = cache(self._catches_value_error)
+        surveys = project.surveys
+        own = (
+            name
+            for p, each in surveys.items()
+            if project.groups[p].fronts
+            for name in each.switches
+        )
+        self.switches = Switches(
+            frozenset(own), bool(_LIGHTNING & project.top_names), project.uses_horovod
+        )
+
+    def of(self, survey: Survey) -> Context:
+        path, project = survey.file.path, self._project
+        group = project.groups[path]
+        fronts = survey.on_horovod + survey.on_byteps + group.fronts
+        return Context(
+            placement=place_helper(path, project),
+            front=fronts[0] if fronts else None,
+            is_library=bool(project.importers[path]),
+            exported=project.exported(path),
+            shared_calls=project.shared_calls(path),
+            project_classes=project.classes,
+            lists_requirements=path.name == "setup.py",
+            is_notebook=survey.file.kind == "notebook",
+            switches=self.switches,
+            optional=self.optional(path),
+            may_probe_init=survey.imports_horovod and self._may_probe_init(group),
+        )
+
+    def optional(self, path: Path) -> frozenset[str]:
+        """Return the file's functions and classes that use Adasum or `run` behind a flag."""
+        survey = self._project.surveys[path]
+        holders = survey.aliases | {"horovod"}
+        names = {
+            n
+            for holder, n, _ in survey.uses
+            if holder in holders or LOOKS_LIKE_HOROVOD.match(holder)
+        }
+        names |= {n for each in survey.imports if "horovod" in each.module[:1] for n in each.names}
+        if names.isdisjoint(OPTIONS):
+            return frozenset()
+        from modelfix.migration.python.reach import optional_definitions
+
+        members = self._project.groups[path].members
+        return optional_definitions(self.text(path), [self.text(e.file.path) for e in members])
+
+    def _read(self, path: Path) -> str:
+        return porting.text_of(self._project.surveys[path].file)
+
+    def _catches_value_error(self, group: Group) -> bool:
+        """A program that works calls Horovod before init() only where it catches the error."""
+        return any(may_catch_value_error(self.text(each.file.path)) for each in group.members)

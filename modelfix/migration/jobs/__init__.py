@@ -1,0 +1,1 @@
+"""Files that hold commands in another syntax: Makefiles, YAML, tox.ini, settings and READMEs."""

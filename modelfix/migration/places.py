@@ -1,0 +1,83 @@
+"""Warn of images and environments in which the port cannot run."""
+
+import re
+from collections.abc import Iterator, Set
+
+from modelfix.findings import Finding
+from modelfix.migration.discovery import File
+from modelfix.migration.edits import line_of
+from modelfix.migration.horovod import FrontEnd
+from modelfix.migration.rules import CANNOT_RUN_THERE, at
+from modelfix.migration.selection import without_comments
+
+_IMAGE = re.compile(
+    r"""^[ \t-]*(?:FROM(?: +--\S+)*|image:|container:) +["']?([^\s"']+)(?: +AS +(\S+))?""",
+    re.I | re.M,
+)
+_PLAIN_IMAGE = re.compile(
+    r"(?:docker\.io/)?(?:library/)?(?:ubuntu|debian|python|centos|rockylinux|almalinux|fedora"
+    r"|amazonlinux|alpine|(?:continuumio|condaforge|mambaorg|jupyter|intel)/[\w.-]+"
+    r"|tensorflow/tensorflow)(?![\w/-])|.*\bcpu\b"
+)
+_GPU = re.compile(r"cuda|cudnn|nvidia|nvcr\.io|tensorflow[-_]gpu|-gpu\b", re.I)
+_CPU_BUILD = re.compile(
+    r"(?<![\w-])(?:tensorflow[-_]cpu|intel[-_]tensorflow|cpuonly|torch\S*\+cpu)\b|/whl/cpu\b"
+    r"""|\bCUDA_VISIBLE_DEVICES["'\]]*[ \t]*[=:][ \t]*(?:["']?-1\b|""|'')"""
+)
+_HOSTED_RUNNER = re.compile(r"runs-on: *((?:ubuntu|macos|windows)-(?:latest|[\d.]+))(?![\w-])")
+_PYTHON = re.compile(r"(?<![\w-])python(?::|==?|[-_]version: *[\"']?)(2\.\d|3\.[0-5])(?!\d)")
+_NO_GPU = "\nBytePS needs CUDA and a GPU, where Horovod also ran on a CPU. Give it both."
+_OWN_GPU_ONLY = re.compile(r"CUDA_VISIBLE_DEVICES\W{0,2} *=.*(local_?rank|localid)", re.I)
+
+
+def check_visible_gpus(text: str) -> Iterator[Finding]:
+    """BytePS selects the GPU with the number of the local rank, so that one must be visible."""
+    for match in _OWN_GPU_ONLY.finditer(without_comments(text)):
+        message = (
+            "BytePS needs each rank to see all of its host's GPUs\n"
+            "Leave CUDA_VISIBLE_DEVICES alone, and pick the GPU by the local rank in the framework."
+        )
+        yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
+
+
+def describes_a_place(file: File) -> bool:
+    return file.kind in ("docker", "requirements", "shell", "yaml", "tox", "make")
+
+
+def check_place(
+    file: File, text: str, fronts: Set[FrontEnd], has_helper: bool
+) -> Iterator[Finding]:
+    """`fronts` are the front ends that the project's code has on BytePS."""
+    text = without_comments(text)
+    # The wheels of torch bring CUDA along, so a plain image says nothing against them.
+    has_tensorflow = any("tensorflow" in front.imports for front in fronts)
+    if file.kind == "shell" and "horovod" not in text.lower() and "byteps" not in text.lower():
+        return
+    for match in _CPU_BUILD.finditer(text):
+        message = f"with {match[0]}, the program has no GPU{_NO_GPU}"
+        yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
+    runs_the_port = file.kind == "docker" or re.search(r"horovod|byteps|python", text, re.I)
+    if has_tensorflow and runs_the_port and not _GPU.search(text):
+        for match in _final_images(file, text):
+            if _PLAIN_IMAGE.match(match[1]):
+                message = f"the image {match[1]} has no GPU for TensorFlow's collectives{_NO_GPU}"
+                yield at(CANNOT_RUN_THERE, line_of(text, match.start(1)), message)
+    if re.search("horovod|byteps|bpslaunch", text, re.I):
+        for match in _HOSTED_RUNNER.finditer(text):
+            message = f"the runner {match[1]} has no GPU{_NO_GPU}"
+            yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
+    for match in _PYTHON.finditer(text) if has_helper else ():
+        message = f"this is Python {match[1]}, and the helper module needs 3.6\nUse a later one."
+        yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
+
+
+def _final_images(file: File, text: str) -> list[re.Match[str]]:
+    """Return the images that run. Of a Dockerfile's stages, that is the last one's base."""
+    images = list(_IMAGE.finditer(text))
+    if file.kind != "docker" or not images:
+        return images
+    last = images.pop()
+    for earlier in reversed(images):
+        if earlier[2] == last[1]:
+            last = earlier
+    return [last]

@@ -1,0 +1,81 @@
+"""Settings that make another library use Horovod, such as Lightning's `strategy: horovod`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from modelfix.findings import Finding
+from modelfix.migration.edits import line_of
+from modelfix.migration.horovod import BYTEPS_REQUIREMENT
+from modelfix.migration.rules import HIDDEN_HOROVOD, at
+
+_LIGHTNING_KEYS = {"strategy", "accelerator", "distributed_backend", "plugins"}
+_SELECTOR = re.compile(
+    "strateg|accelerator|backend|kv_?store|plugin|distribut|launcher|comm(?!ent|and)|engine"
+    "|framework|parallel|trainer"
+)
+_SETTING = re.compile(
+    r"""(?<![\w.-])(?:(?P<flag>--[\w.-]++)["']?[ \t,\\\n]+"""
+    r"""|(?P<key>[\w.-]++)["']?[ \t]*(?::-|:=|[?:=]=?)[ \t]*)"""
+    r"""[\["']*horovod(?![\w./\[=<>~:-])""",
+    re.I,
+)
+_SWITCH = re.compile(
+    r"""(?<![\w.-])(?:--(?:use[-_])?horovod(?![\w=-])"""
+    r"""|(?:use_)?horovod["']?[ \t]*[:=][ \t]*["']?(?:true|yes|1)\b)""",
+    re.I,
+)
+_CLASS = re.compile(r"\.(Horovod(?:Strategy|Plugin|Backend|Trainer))\b")
+_COMMENT = re.compile(r"(?:^|(?<=\s))(?:#|//).*|^[ \t]*;.*", re.M)
+_SELECTS = (
+    "selects Horovod in another library, which cannot be ported\n"
+    "Choose one of that library's other back ends, and run migrate again."
+)
+IMAGE = re.compile(r"(?<![\w/.-])(?:docker://)?(?:docker\.io/)?horovod/horovod[\w-]*(?![\w/.-])")
+IMAGE_ADVICE = (
+    "the image gets Horovod from here\n"
+    f"Start from an image with CUDA and NCCL, and have pip install {BYTEPS_REQUIREMENT}."
+)
+
+
+@dataclass(frozen=True)
+class Switches:
+    """What the project's own code does with such settings.
+
+    `own` has the variables that it compares with "horovod". Those choose code that is ported.
+    """
+
+    own: frozenset[str] = frozenset()
+    has_lightning: bool = False
+    has_horovod_code: bool = False
+
+    def selects(self, key: str) -> bool:
+        """Return whether the value "horovod" under this key goes to another library."""
+        name = key.lower().rpartition(".")[2].lstrip("-").replace("-", "_")
+        if name in _LIGHTNING_KEYS:
+            return self.has_lightning or name not in self.own
+        return bool(_SELECTOR.search(name)) and not self.own
+
+    def findings(self, text: str) -> Iterator[Finding]:
+        """Report the settings in a text of any format. Comments are passed over."""
+        text = without_comments(text)
+        for match in _SETTING.finditer(text):
+            if self.selects(key := match["flag"] or match["key"]):
+                yield selected(key, line_of(text, match.end()))
+        for match in _CLASS.finditer(text):
+            yield selected(match[1], line_of(text, match.start()))
+        for match in () if self.has_horovod_code else _SWITCH.finditer(text):
+            yield selected(match[0], line_of(text, match.start()))
+
+
+def without_comments(text: str) -> str:
+    """Return the text with blanks for its comments, in the styles that settings files have."""
+    return _COMMENT.sub(lambda match: " " * len(match[0]), text)
+
+
+def selected(what: str, line: int) -> Finding:
+    return at(HIDDEN_HOROVOD, line, f"{what} {_SELECTS}")
+
+
+def is_selection(finding: Finding) -> bool:
+    return finding.message.endswith(_SELECTS)

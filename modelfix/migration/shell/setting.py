@@ -1,0 +1,22 @@
+"""Where a piece of shell stands, and what is known of the project around it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from modelfix.migration.selection import Switches
+from modelfix.migration.shell.targets import Target
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`is_file` says that the text is a whole script, which can take a function and subshells.
+
+    A command that `is_stored` gets more arguments later. One without a shell is only split up.
+    """
+
+    target_of: Callable[[str], Target]
+    keep_horovod: bool
+    switches: Switches
+    is_file: bool = True
+    is_stored: bool = False
+    has_shell: bool = True
