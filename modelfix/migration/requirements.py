@@ -53,6 +53,8 @@ def port_requirements(text: str, name: str, keep_horovod: bool) -> Port:
         if match["quoted"] and not _is_dependency(text, start, name):
             continue
         done.add(line_of(text, start))
+        if re.findall(r"^([\w-]+) *[=:]", text[:start], re.M)[-1:] in (["keywords"], ["packages"]):
+            continue  # In setup.cfg, these lists look like those of requirements.
         quote = text[start - 1]
         separator = f"\n{text[match.start() : start]}" if match["line"] else f"{quote}, {quote}"
         kept_or_replaced(text, (start, end), separator, keep_horovod, port)

@@ -61,6 +61,8 @@ def test_make_runs_the_ported_recipe(rules):
         ),
         ("pod.yaml", "a: 1\n---\ncommand: [sh, -c]\nargs:\n- >-\n  {run}\n  python train.py\n"),
         ("ray.yaml", "runtime_env:\n  pip: [numpy, {quoted}]  # c\n"),
+        ("tox.ini", "[DEFAULT]\ndeps = {entry}\n[testenv]\n"),
+        ("setup.cfg", "[a]\nkeywords =\n  horovod\ninstall_requires =\n  {entry}\n"),
         ("tox.ini", "[testenv]\n# horovod\ndeps =\n    numpy\n    gpu: {entry}  # c\n"),
     ],
 )
@@ -148,6 +150,7 @@ MPI_JOB = "kind: MPIJob\nspec:\n  Launcher:\n    containers:\n    - command: {}\
         ("Makefile", "define go\n\thorovodrun -np 2 python $(1)\nendef\n", 2, "launch-not-ported"),
         ("Makefile", "ifeq (a\nb\n\tmpirun -np 2 python train.py\n", 1, "unreadable-source"),
         ("tox.ini", "deps = horovod\n", 1, "unreadable-source"),
+        ("c.json", '{"strategy":\n "horovod"}\n', 2, "hidden-horovod"),
         ("Jenkinsfile", 'sh "horovodrun -np 2 python train.py"\n', 1, "launch-not-ported"),
         (
             "pyproject.toml",

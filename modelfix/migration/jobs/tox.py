@@ -26,7 +26,7 @@ def port_tox(text: str, setting: Setting) -> Port:
         message = f"cannot be parsed: {error.message.splitlines()[0]}\nMend that, and run again."
         return Port(findings=[at(UNREADABLE_SOURCE, getattr(error, "lineno", None), message)])
     port, setting = Port(), replace(setting, is_file=False, has_shell=False)
-    for section in parser.sections():
+    for section in parser if parser.defaults() else parser.sections():
         needs_env = False
         for key in parser[section]:
             for start, line in _lines(text, section, key):

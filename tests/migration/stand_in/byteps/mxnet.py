@@ -1,14 +1,4 @@
-from byteps.core import (
-    compression,
-    declare,
-    init,
-    local_rank,
-    local_size,
-    push,
-    rank,
-    shutdown,
-    size,
-)
+from byteps.core import *
 
 Compression = compression(lambda array, dtype: array.astype(dtype or "float16", copy=False))
 byteps_declare_tensor = declare

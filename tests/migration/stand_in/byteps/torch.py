@@ -1,16 +1,6 @@
 import torch
 
-from byteps.core import (
-    compression,
-    declare,
-    init,
-    local_rank,
-    local_size,
-    push,
-    rank,
-    shutdown,
-    size,
-)
+from byteps.core import *
 
 Compression = compression(lambda tensor, dtype: tensor.to(dtype or torch.float16))
 

@@ -1,16 +1,6 @@
 import tensorflow as tf
 
-from byteps.core import (
-    compression,
-    declare,
-    init,
-    local_rank,
-    local_size,
-    push,
-    rank,
-    shutdown,
-    size,
-)
+from byteps.core import *
 
 Compression = compression(lambda tensor, dtype: tf.cast(tensor, dtype or tf.float16))
 
