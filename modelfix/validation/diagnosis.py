@@ -114,8 +114,8 @@ def is_explained(
 
     With `by_value`, a tie that flips excuses only the values that it moves.
     """
-    if noise.changes_shape or got.shape != want.shape:
-        return noise.changes_shape
+    if got.shape != want.shape:
+        return 0 < abs(got.size - want.size) <= NOISE_FACTOR * noise.count_change
     if difference.cause or noise.moved.shape != want.shape:
         return False
     if not by_value:

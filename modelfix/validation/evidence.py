@@ -101,6 +101,8 @@ class Evidence:
         self.runtime: Facts = {}
         self.source: Facts = {}
         self.source_error: ChildError | None = None
+        # The outputs that were judged as rounding noise around zero, by their places.
+        self.near_zero: set[int] = set()
         self._patience = float("inf")
 
     @property
@@ -391,6 +393,7 @@ class Evidence:
             elif diagnosis.may_be_near_zero(difference) and (own := self._noise(sample, 0)):
                 differences[place] = diagnosis.near_zero(want, difference, own[place])
                 if differences[place].passed:
+                    self.near_zero.add(place)
                     sample.notes.append(
                         f"Where {self.trial.fetches[place].name} is rounding noise around zero, "
                         "it is judged by the size of the numbers that make it"

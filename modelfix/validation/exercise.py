@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modelfix.validation.child import ChildError
-from modelfix.validation.compare import Tolerance
+from modelfix.validation.compare import DEFAULT_RTOL, Tolerance
 from modelfix.validation.evidence import Evidence, Sample
-from modelfix.validation.parts import compare_parts
+from modelfix.validation.kinds import Kind
+from modelfix.validation.parts import PART_FACTOR, compare_parts
 
 # An output that moves by less than this many tolerances proves little.
 SENSITIVITY = 10
@@ -26,13 +27,21 @@ def still_outputs(evidence: Evidence, tolerances: float = 1) -> list[int]:
     if evidence.recording or not evidence.samples:
         return []  # One real input is enough, and cannot show a change.
     # A tolerance that the user widened must not make a moving output count as still.
-    tolerance = Tolerance(Tolerance().rtol * tolerances)
+    tolerance = Tolerance(DEFAULT_RTOL * tolerances)
     return [
         place
-        for place in range(len(evidence.trial.fetches))
-        if evidence.reading.depends_on_values(place)
+        for place in _followers(evidence)
         if not any(_differ(*pair, tolerance) for pair in _pairs(evidence.samples, place))
     ]
+
+
+def constant_outputs(evidence: Evidence) -> list[int]:
+    """Return the still outputs, but for those whose tiniest values move alike on both sides.
+
+    A softmax that is always certain shows its logits in probabilities such as 1e-17.
+    """
+    still = still_outputs(evidence)
+    return [place for place in still if not _small_values_move(evidence.samples, place)]
 
 
 def saturated_outputs(evidence: Evidence) -> list[int]:
@@ -48,11 +57,11 @@ def saturated_outputs(evidence: Evidence) -> list[int]:
         or {*roles} - {"float", "constant"}
     ):
         return []
-    kinds = enumerate(x.dtype.kind for x in samples[0].got)
-    left = [n for n, kind in kinds if kind == "f" and evidence.reading.depends_on_values(n)]
-    for sample in [*{each.recipe.spread: each for each in reversed(samples)}.values()][::-1][
-        :_MOST_NUDGES
-    ]:
+    left = [place for place in _followers(evidence) if samples[0].got[place].dtype.kind == "f"]
+    by_kind: dict[Kind, Sample] = {}
+    for sample in samples:
+        by_kind.setdefault(sample.recipe.spread, sample)
+    for sample in [*by_kind.values()][:_MOST_NUDGES]:
         if not left:
             break
         try:
@@ -61,6 +70,27 @@ def saturated_outputs(evidence: Evidence) -> list[int]:
             continue
         left = [n for n in left if Tolerance().compare(nearby[n], sample.got[n]).passed]
     return left
+
+
+def _followers(evidence: Evidence) -> list[int]:
+    """Return the outputs that should follow the inputs' values."""
+    places = range(len(evidence.trial.fetches))
+    return [
+        n for n in places if evidence.reading.depends_on_values(n) and n not in evidence.near_zero
+    ]
+
+
+def _small_values_move(samples: list[Sample], place: int) -> bool:
+    first = samples[0].got[place]
+    alike = [each for each in samples if each.want and each.got[place].shape == first.shape]
+    if first.dtype.kind != "f" or len(alike) < 2:
+        return False
+    ours, theirs = (
+        np.array([side[place] for side in sides])
+        for sides in ([s.got for s in alike], [s.want for s in alike])
+    )
+    agrees = np.isclose(ours, theirs, rtol=PART_FACTOR * DEFAULT_RTOL, atol=0).all(axis=0)
+    return bool((agrees & ~np.isclose(ours, ours[0], rtol=0.1, atol=0).all(axis=0)).any())
 
 
 def _pairs(samples: Iterable[Sample], place: int) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:

@@ -89,6 +89,10 @@ class Experiments:
                 part = np.asarray(np.minimum(part, sampler.longest(inputs, place)), part.dtype)
             elif sampler.roles[place] == "geometry":
                 part = sampler.draw(recipe)[place]
+            elif sampler.roles[place] == "mask":
+                is_kept = (part != 0) != sampler.domains[place].hides_with_one
+                if start and not is_kept.any():
+                    return  # A cut of padding alone would be another kind of input.
             values.append(part)
         yield Sample(recipe, values)
 

@@ -44,7 +44,7 @@ PACKED = Kind("packed")
 # What the search arrived at.
 FOUND = Kind("found")
 
-MASKS = tuple(map(Kind, ("left", "empty row", "full", "holes")))
+MASKS = tuple(map(Kind, ("left", "empty row", "full", "holes", "right")))
 _PACKED_ROWS = (PIXELS, FAINT, WIDE, NORMAL)
 _PATCHES_A_SIDE = 4
 

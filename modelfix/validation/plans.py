@@ -126,6 +126,9 @@ class Planner:
             ranked += [(0, Kind("sweep", (-(count // 2),))), (1, Kind("sweep", (-count,)))]
         elif role == "whole" and not domain.sets_a_size:
             ranked += [(1, Kind("between", each)) for each in self._whole_ranges(place)]
+        is_unknown = role in ("whole", "float") and not domain.is_quantity and len(sample.shape) > 1
+        if is_unknown and len(self._base) > 1:  # It may be a mask that is only multiplied with.
+            ranked += [(3, kind) for kind in kinds.MASKS]
         if role in ("index", "whole", "float"):
             ranked += self._at_constants(place, role)
         if sample.dtype.startswith("float"):

@@ -24,7 +24,8 @@ class Noise:
 
     moved: NDArray[np.float64]
     smooth: NDArray[np.float64]
-    changes_shape: bool
+    # The most by which the number of values changed.
+    count_change: int
 
 
 def measure_noise(file: OnnxFile, values: Arrays) -> list[Noise] | None:
@@ -41,7 +42,7 @@ def measure_noise(file: OnnxFile, values: Arrays) -> list[Noise] | None:
         small, large = ([run[place] for run in part] for part in (noisy[:-2], noisy[-2:]))
         moved = _largest_change(clean[place], small)
         smooth = np.minimum(moved, 2 * _largest_change(clean[place], large) / _MAGNIFIED)
-        found.append(Noise(moved, smooth, any(x.shape != moved.shape for x in small)))
+        found.append(Noise(moved, smooth, max(abs(x.size - moved.size) for x in small)))
     return found
 
 

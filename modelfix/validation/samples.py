@@ -14,7 +14,7 @@ from modelfix.findings import Refusal, listed, shape_text
 from modelfix.interface import SampleInput
 from modelfix.validation.child import Arrays
 from modelfix.validation.graphs.domains import Domain, Limit
-from modelfix.validation.kinds import UNIT, Kind, draw_floats, draw_mask
+from modelfix.validation.kinds import MASKS, UNIT, Kind, draw_floats, draw_mask
 
 Inputs = Sequence[SampleInput]
 Role = Literal[
@@ -126,6 +126,8 @@ class Sampler:
             return np.resize(own.numbers, shape)
         if own and own.name == "between":
             return random.integers(int(own.numbers[0]), int(own.numbers[1]), shape, endpoint=True)
+        if own and own in MASKS and role != "mask":
+            return draw_mask(own, shape, random)
         values = self._usual(recipe, place, own or recipe.spread)
         if own and own.name == "among":
             return _mixed(values, np.array(own.numbers), random.random(shape) < 0.5, random)

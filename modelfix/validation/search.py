@@ -5,8 +5,10 @@ The search climbs: it changes the sample that came nearest, and goes on from the
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modelfix.validation.child import Arrays
 from modelfix.validation.coverage import Meter, Reach
@@ -19,10 +21,11 @@ from modelfix.validation.samples import Sampler
 LARGEST_VALUE = 1e4
 # A run of one graph on onnxruntime costs this share of a comparison.
 RUN_SHARE = 0.25
-_STEPS_A_GOAL = 16
+_STEPS_A_GOAL = 24
 # A goal is given up after this many steps in a row that came no nearer.
-_IDLE_STEPS = 4
-_DIRECTIONS = 3
+_IDLE_STEPS = 6
+# The axes along which each random direction varies: all, all but the batch, the channels, the last.
+_VARYING_AXES = (slice(None), slice(1, None), slice(1, 2), slice(-1, None))
 
 
 class Search:
@@ -38,13 +41,21 @@ class Search:
         goals = [n for n in range(len(self._met)) if decisions[n // 2].tensor in outline.computed]
         # A branch hides the most. An outer decision comes before those that it hides.
         for goal in sorted(goals, key=lambda n: decisions[n // 2].kind != "branch"):
-            if measured and self._floats and not self._met[goal]:
-                start, reach = max(measured, key=lambda pair: pair[1].nearness[goal])
-                if np.isfinite(reach.nearness[goal]):
-                    reached = [*self._climb(goal, start, reach.nearness[goal])]
+            for start, nearness in self._starts(goal, measured) if self._floats else ():
+                if not self._met[goal]:
+                    reached = [*self._climb(goal, start, nearness)]
                     found += (sample for sample, _ in reached)
                     measured = [*measured, *reached]
         return found
+
+    def _starts(
+        self, goal: int, measured: list[tuple[Sample, Reach]]
+    ) -> list[tuple[Sample, float]]:
+        """Return the nearest sample, and the smallest, on which fewer values must fall in line."""
+        near = [(each, _nearness(reach, goal)) for each, reach in measured]
+        near = sorted((pair for pair in near if np.isfinite(pair[1])), key=lambda pair: -pair[1])
+        small = sorted(near, key=lambda pair: sum(x.size for x in pair[0].values))
+        return [*dict.fromkeys([*near[:1], *small[:1]])]
 
     def _climb(self, goal: int, start: Sample, nearness: float) -> Iterator[tuple[Sample, Reach]]:
         best, step, idle = start.values, 1.0, 0
@@ -55,27 +66,29 @@ class Search:
             reaches = self._meter.measure(tries)
             onward = self._along_slope(best, tries, [_nearness(x, goal) for x in reaches])
             tries, reaches = tries + onward, reaches + self._meter.measure(onward)
-            for values, reach in zip(tries, reaches, strict=True):
-                if reach and (reach.met & ~self._met).any():
+            scores = [_nearness(reach, goal) for reach in reaches]
+            # The one that gets furthest beyond a threshold shows the most of what lies behind it.
+            for number in np.argsort(scores, kind="stable")[::-1]:
+                if (reach := reaches[number]) and (reach.met & ~self._met).any():
                     self._met |= reach.met
-                    yield Sample(replace(start.recipe, spread=FOUND), values), reach
+                    yield Sample(replace(start.recipe, spread=FOUND), tries[number]), reach
             if self._met[goal]:
                 return
-            scores = [_nearness(reach, goal) for reach in reaches]
             if max(scores) > nearness:
                 best, nearness, idle = tries[int(np.argmax(scores))], max(scores), 0
+                step = min(2 * step, 1)
             elif (idle := idle + 1) == _IDLE_STEPS:
                 return
             else:
-                step /= 4
+                step /= 3
 
     def _changes(self, values: Arrays, step: float) -> list[Arrays]:
         """Return the sample moved both ways: along random directions, along itself, and evenly."""
         random = self._sampler.random
         sizes = {n: float(np.abs(values[n]).mean()) or 1.0 for n in self._floats if values[n].size}
         directions = [
-            {n: size * random.standard_normal(values[n].shape) for n, size in sizes.items()}
-            for _ in range(_DIRECTIONS)
+            {n: size * random.standard_normal(_shape(values[n], axes)) for n, size in sizes.items()}
+            for axes in _VARYING_AXES
         ]
         directions += [
             {n: 3 * values[n] for n in sizes},
@@ -99,13 +112,16 @@ class Search:
         return [_moved(values, slope, length) for length in (0.3, 1, 4)]
 
 
+def _shape(array: NDArray[Any], axes: slice) -> list[int]:
+    kept = range(array.ndim)[axes]
+    return [size if axis in kept else 1 for axis, size in enumerate(array.shape)]
+
+
 def _nearness(reach: Reach | None, goal: int) -> float:
     return float(reach.nearness[goal]) if reach else -np.inf
 
 
-def _moved(
-    values: Arrays, direction: dict[int, np.typing.NDArray[np.float64]], length: float
-) -> Arrays:
+def _moved(values: Arrays, direction: dict[int, NDArray[Any]], length: float) -> Arrays:
     return [
         np.asarray(np.clip(x + length * direction[n], -LARGEST_VALUE, LARGEST_VALUE), x.dtype)
         if n in direction

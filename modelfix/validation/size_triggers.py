@@ -6,7 +6,7 @@ from itertools import groupby
 
 from modelfix.validation.evidence import Sample
 from modelfix.validation.experiments import Experiments
-from modelfix.validation.sizes import Sizes, free_sizes, groups_of, resized
+from modelfix.validation.sizes import Sizes, free_sizes, groups_of, resized, roles_of
 
 _MOST_COUNTED = 66
 _RUNS_SHOWN = 3
@@ -49,7 +49,10 @@ class SizeTrigger:
             return {v: fails for v, fails in zip(values, results, strict=True) if fails is not None}
 
         own, stride = sizes[names[0]], self._experiments.evidence.reading.stride
-        others = {name: size for name, size in sizes.items() if name not in names}
+        roles = roles_of(self._passing.recipe.inputs)
+        others = {
+            n: size for n, size in sizes.items() if n not in names and roles[n] == roles[names[0]]
+        }
         counted = range(1, min(max(4 * stride, 8) + 2, _MOST_COUNTED))
         near = {own - 1, own + 1, passing - 1, passing + 1, *others.values()} - {0}
         known = fail(sorted({*near, *counted} - {own, passing})) | {own: True, passing: False}

@@ -72,7 +72,11 @@ class ValueTrigger:
         if not low <= bad[0] <= high:
             return f"such as {bad[0]}"
         first, last = (self._last_failing(bad[0], end) for end in (low, high))
-        if (first, last) == (low, high) or (role == "whole" and first == last):
+        held = (each.values[self._place] for each in self._experiments.evidence.failed)
+        is_all = all(((first <= values) & (values <= last)).any() for values in held)
+        if role == "length" and is_all and first == low and last == high - 1:
+            return "below the longest"
+        if (first, last) == (low, high) or not is_all:
             return f"such as {bad[0]}"
         if first == last:
             return f"equal to {first}"

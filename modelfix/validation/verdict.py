@@ -27,6 +27,7 @@ from modelfix.validation.divergence import Location, divergence_at, locate
 from modelfix.validation.evidence import Evidence, Sample
 from modelfix.validation.exercise import (
     SENSITIVITY,
+    constant_outputs,
     empty_outputs,
     saturated_outputs,
     still_outputs,
@@ -104,7 +105,7 @@ def _size_warnings(evidence: Evidence) -> Iterator[Finding]:
 def _judge(evidence: Evidence, witness: Witness | None, unreached: list[Unreached]) -> Proof:
     trial, options = evidence.trial, evidence.options
     worst = evidence.worst_differences()
-    empty, still = empty_outputs(evidence), still_outputs(evidence)
+    empty, still = empty_outputs(evidence), constant_outputs(evidence)
     idle = [place for place in worst if place in empty or place in still]
     failed = {place: difference for place, difference in worst.items() if not difference.passed}
     if not witness and not failed:

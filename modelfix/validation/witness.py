@@ -8,11 +8,12 @@ from modelfix.validation.graphs.cost import Cost
 from modelfix.validation.kinds import NORMAL, UNIT
 from modelfix.validation.plans import BUDGET, Budget
 from modelfix.validation.size_triggers import SizeTrigger
-from modelfix.validation.sizes import free_sizes
+from modelfix.validation.sizes import Sizes, free_sizes
 from modelfix.validation.value_triggers import ValueTrigger
 
 # The experiments may cost this many times the budget of the samples.
 BUDGET_FACTOR = 5
+_DRAWS = 3
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,18 @@ def find_witness(evidence: Evidence, cost: Cost) -> Witness:
         count = sum(map(bool, outcomes.values()))
         share = f"on {count} of {count + len(passed)} samples" if passed else "on every sample"
         return Witness(smallest, share)
-    shapes = original.recipe.shapes
-    passing = min(ordinary, key=lambda each: each.recipe.shapes != shapes)
-    by_size, sizes = SizeTrigger(experiments, passing), free_sizes(original.recipe.inputs)
-    if passing.recipe.shapes != shapes and by_size.fail([sizes])[0] is not False:
+    sizes = free_sizes(smallest.recipe.inputs)
+    passing = min(ordinary, key=lambda each: _smaller_sizes(each, sizes))
+    by_size = SizeTrigger(experiments, passing)
+    # The size is the cause if values of a kind that passes elsewhere keep failing at it.
+    if passing.recipe.shapes != smallest.recipe.shapes and all(by_size.fail([sizes] * _DRAWS)):
         return Witness(smallest, by_size.words(sizes))
     return Witness(smallest, _by_values(experiments, smallest, passing))
+
+
+def _smaller_sizes(sample: Sample, sizes: Sizes) -> int:
+    own = free_sizes(sample.recipe.inputs)
+    return sum(own[name] < size for name, size in sizes.items())
 
 
 def _is_ordinary(sample: Sample, evidence: Evidence) -> bool:
@@ -63,16 +70,17 @@ def _by_values(experiments: Experiments, sample: Sample, passing: Sample) -> str
     """Describe the inputs that cannot take the passing sample's values without the fault going."""
     evidence = experiments.evidence
     fresh = evidence.sampler.draw(replace(passing.recipe, inputs=sample.recipe.inputs))
+    roles = {n: role for n, role in enumerate(evidence.sampler.roles) if role != "constant"}
     causes = []
-    for place, role in enumerate(evidence.sampler.roles):
+    for place, role in roles.items():
         usual = passing.values[place]
         usual = usual if usual.shape == fresh[place].shape else fresh[place]
-        if role == "constant":
-            continue
         calmer = changed(sample, place, ~sample.values[place] if role == "switch" else usual)
-        if not experiments.fail([calmer])[0]:
+        if len(roles) == 1 or not experiments.fail([calmer])[0]:
             causes.append(place)
         elif role != "switch":
             sample = calmer
+    # The usual values of an input that is drawn from few may fail too.
+    causes = causes or [place for place, role in roles.items() if role != "float"]
     words = [ValueTrigger(experiments, sample, place).words() for place in causes]
     return " and ".join(words).replace(" and when ", " and ") or "on some samples"

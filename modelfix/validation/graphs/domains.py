@@ -109,6 +109,7 @@ class _Reader:
     def read(self) -> None:
         carriers, seen = [_Carrier(self._name)], {self._name}
         for carrier in carriers:
+            self._domain.is_quantity |= carrier.name in self._outline.outputs
             for node, slot in self._outline.readers.get(carrier.name, ()):
                 self._note_lookup(carrier, node, slot)
                 self._note_comparison(carrier, node, slot)
@@ -234,6 +235,8 @@ class _Reader:
             self._note_threshold(carrier, values, 0 if op == "Equal" else 1 if turns_above else -1)
             if op == "Equal" and values.size == 1 and values.item() in (0, 1):
                 self._note_condition(carrier, node.output[0], true_at=values.item())
+            elif (op, slot) in (("Greater", 0), ("Less", 1)) and not values.any():
+                self._note_condition(carrier, node.output[0], true_at=1)
 
     def _note_threshold(self, carrier: _Carrier, values: NDArray[Any], step: int) -> None:
         """Note the input's values at these constants, and for whole ones those a `step` beyond."""
