@@ -34,8 +34,8 @@ LARGEST_NOISE = 1e-2
 JITTERS = 3
 # This many runs show whether an output's shape is random.
 RANDOM_RUNS = 6
-# With a loop, a sample gets this many seconds beyond five times what the first ones took.
-LEAST_PATIENCE = 10
+# With a loop, a sample gets this many seconds, and so many times what the first ones took.
+LEAST_PATIENCE, PATIENCE_FACTOR = 10, 5
 
 # Why a sample is dropped. Each follows "a sample" in a sentence.
 REJECTED_BY_SOURCE = "that the source rejects"
@@ -164,7 +164,7 @@ class Evidence:
         if errors and (len(errors) == len(samples) or not self.source or self.recording):
             raise errors[0]
         if "Loop" in self.reading.operators:
-            self._patience = LEAST_PATIENCE + 5 * (time.monotonic() - started)
+            self._patience = LEAST_PATIENCE + PATIENCE_FACTOR * (time.monotonic() - started)
         self.settle(samples)
 
     def run_export_alone(self, sample: Sample) -> None:

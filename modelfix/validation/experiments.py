@@ -20,11 +20,14 @@ class Experiments:
 
     def __init__(self, evidence: Evidence, original: Sample, budget: Budget) -> None:
         self.evidence, self._original, self._budget = evidence, original, budget
+        self.is_spent = False
         self._outputs = [n for n, each in original.differences.items() if not each.passed]
 
     def fail(self, samples: Sequence[Sample]) -> list[bool | None]:
         """Return whether each sample fails. None is for one that proves nothing, or was not run."""
-        self.evidence.run([each for each in samples if self._budget.take(each.recipe.inputs)])
+        paid = [each for each in samples if self._budget.take(each.recipe.inputs)]
+        self.is_spent |= len(paid) < len(samples)
+        self.evidence.run(paid)
         return [self.outcome(each) for each in samples]
 
     def fails_with(self, sample: Sample, place: int, values: object) -> bool | None:

@@ -14,10 +14,10 @@ from modelfix.validation.reading import Reading
 from modelfix.validation.samples import FEW, Inputs, Recipe, Sampler
 from modelfix.validation.sizes import Sizes, free_sizes, resized, roles_of, variations
 
-# At an effort of 1, in the units of `Cost`: about a second of each runtime's time.
-BUDGET = 2e10
+# At an effort of 1, in the units of `Cost`: about half a second of each runtime's time.
+BUDGET = 1e10
 # The samples of rank 0 have a budget of their own, so many times as large.
-FIRST_RANK_FACTOR = 3
+FIRST_RANK_FACTOR = 4
 _MOST_CONSTANTS = 6
 _MOST_SWEEPS = 64
 _LARGEST_HASHED = 2**31 - 1
@@ -55,10 +55,11 @@ class Planner:
 
     def recipes(self, cost: Cost, effort: float) -> list[Recipe]:
         budgets = [Budget(cost, effort * BUDGET * factor) for factor in (FIRST_RANK_FACTOR, 1)]
-        wishes = [*self._for_floats(), *self._for_switches(), *self._for_sizes()]
+        wishes = [*self._for_floats(), *self._for_switches()]
         for place, role in enumerate(self._sampler.roles):
             wishes += self._for_input(place, role)
             wishes += self._sweeps(place, Budget(cost, effort * BUDGET / 4))
+        wishes += self._for_sizes()
         if effort > 1:
             # More draws of the same kinds meet rarer combinations.
             wishes += [

@@ -47,10 +47,10 @@ class Reading:
 
     @cached_property
     def size_constants(self) -> list[int]:
-        """The constants that sizes meet. Those that only one of the graphs has come first."""
+        """The constants that sizes meet. Those of one graph alone come first, and small ones last."""
         found = [size_hints.size_constants(graph.outline) for graph in self.graphs]
         shared = set.intersection(*found)
-        return sorted(set.union(*found), key=lambda number: (number in shared, number))
+        return sorted(set.union(*found), key=lambda number: (number in shared, number < 16, number))
 
     @cached_property
     def operators(self) -> set[str]:

@@ -85,7 +85,7 @@ def _patterns(good: list[int], bad: list[int], others: Mapping[str, int]) -> Ite
     for step in range(3, good[-1] + 1):
         if all(size % step for size in bad) and not any(size % step for size in good):
             yield f"is no multiple of {step}"
-    ordered = sorted({*good, *bad})
-    runs = [[*run] for fails, run in groupby(ordered, key=set(bad).__contains__) if fails]
+    stretches = groupby(enumerate(bad), key=lambda pair: pair[1] - pair[0])
+    runs = [[size for _, size in stretch] for _, stretch in stretches]
     texts = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
     yield f"is {', '.join(texts[:_RUNS_SHOWN])}{', ...' if len(texts) > _RUNS_SHOWN else ''}"

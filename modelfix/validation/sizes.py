@@ -90,12 +90,21 @@ def variations(
                 start = aligned[group[0]]
                 powers = [2**n for n in range(step.bit_length())]
                 ranked += [(4, start + each) for each in (*powers, 2 * size + 1)]
-            if role != "channels":
-                for number, constant in enumerate(constants):
-                    rank = 1 if number < 2 else 3
-                    ranked += [(rank, constant + 1), (rank + 1, constant), (4, 2 * constant + 1)]
-                    ranked += [(4, (constant + 1) * stride)] if stride > 1 else []
+            ranked += _at_constants(constants, role, stride) if role != "channels" else []
             for rank, value in ranked:
                 # Alone at 1, a size that should match another broadcasts by accident.
                 if value > (1 if is_tied and len(names) == 1 else 0):
-                    yield rank + int(names is not group), dict.fromkeys(names, value)
+                    # One row makes a long sample cheaper.
+                    rows = {n: 1 for n in sizes if roles[n] == "batch" and value > 4 * size}
+                    yield rank + int(names is not group), rows | dict.fromkeys(names, value)
+
+
+def _at_constants(
+    constants: Sequence[int], role: AxisRole, stride: int
+) -> Iterator[tuple[int, int]]:
+    """Yield ranks and sizes at and beyond the constants, of which the first matter most."""
+    for number, constant in enumerate(constants):
+        rank = min(number + (0 if role == "length" else 1), 3)
+        yield from ((rank, constant), (rank, constant + 1), (4, 2 * constant + 1))
+        if stride > 1:
+            yield 4, (constant + 1) * stride

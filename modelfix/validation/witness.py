@@ -12,7 +12,7 @@ from modelfix.validation.sizes import Sizes, free_sizes
 from modelfix.validation.value_triggers import ValueTrigger
 
 # The experiments may cost this many times the budget of the samples.
-BUDGET_FACTOR = 5
+BUDGET_FACTOR = 20
 _DRAWS = 3
 
 
@@ -43,10 +43,17 @@ def find_witness(evidence: Evidence, cost: Cost) -> Witness:
     sizes = free_sizes(smallest.recipe.inputs)
     passing = min(ordinary, key=lambda each: _smaller_sizes(each, sizes))
     by_size = SizeTrigger(experiments, passing)
-    # The size is the cause if values of a kind that passes elsewhere keep failing at it.
-    if passing.recipe.shapes != smallest.recipe.shapes and all(by_size.fail([sizes] * _DRAWS)):
-        return Witness(smallest, by_size.words(sizes))
-    return Witness(smallest, _by_values(experiments, smallest, passing))
+    usual = free_sizes(passing.recipe.inputs)
+    # The size is the cause if one kind of values keeps failing at it, and keeps passing at another.
+    if (
+        usual != sizes
+        and all(by_size.fail([sizes] * _DRAWS))
+        and not any(by_size.fail([usual] * _DRAWS))
+    ):
+        words = by_size.words(sizes)
+    else:
+        words = _by_values(experiments, smallest, passing)
+    return Witness(smallest, f"{words}, as far as --effort went" if experiments.is_spent else words)
 
 
 def _smaller_sizes(sample: Sample, sizes: Sizes) -> int:

@@ -14,7 +14,7 @@ from modelfix.validation.graphs.outline import LOOKUPS, Outline, attribute, infe
 
 Shapes = Sequence[tuple[int, ...]]
 
-_A_RUN, _A_NODE, _A_WEIGHT, _A_VALUE = 1e8, 1e6, 10, 20
+_A_RUN, _A_NODE, _A_WEIGHT, _A_VALUE = 5e7, 1e6, 10, 20
 # A value of an input or an output is also drawn, copied between processes, compared and kept.
 _AN_END_VALUE = 1000
 _TURNS_OF_A_LOOP = 16
