@@ -1,36 +1,25 @@
-"""Run an export and its source on samples, and keep how they differ."""
+"""Keep the samples that were tried, drop those that prove nothing, and allow for rounding."""
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from modelfix.options import Options
 from modelfix.validation import diagnosis
-from modelfix.validation.child import CRASHED, REJECTED, Arrays, ChildError, Facts, patience
+from modelfix.validation.child import ChildError, patience
 from modelfix.validation.compare import (
-    DEFAULT_RTOL,
-    FLOAT16_RTOL,
     Difference,
-    Tolerance,
-    layout_difference,
 )
-from modelfix.validation.kinds import UNIT
-from modelfix.validation.parts import compare_parts
 from modelfix.validation.reading import Reading
-from modelfix.validation.recording import Named, Recording
+from modelfix.validation.recording import Recording
 from modelfix.validation.rounding import Noise, measure_noise
-from modelfix.validation.runtime import NO_DEVICE
+from modelfix.validation.runner import LARGEST_NOISE, Runner, Sample
 from modelfix.validation.samples import Recipe, Sampler
-from modelfix.validation.trial import Result, Trial, side_by_side
+from modelfix.validation.trial import Trial, side_by_side
 
-# Noise widens the tolerance up to this share of an output's largest value.
-LARGEST_NOISE = 1e-2
+# The source is run with its last bits changed up to this many times.
 JITTERS = 3
 # This many runs show whether an output's shape is random.
 RANDOM_RUNS = 6
@@ -42,49 +31,8 @@ REJECTED_BY_SOURCE = "that the source rejects"
 SOURCE_GIVES_NAN = "on which the source itself gives NaN"
 SOURCE_IS_UNSTABLE = "on which the source itself is unstable"
 
-Outcome = Arrays | ChildError
 
-
-@dataclass(eq=False)
-class Sample:
-    """One input with both sides' outputs. A sample that `is_basic` is one of the first few."""
-
-    recipe: Recipe
-    values: Arrays
-    is_basic: bool = False
-    recorded: Named = field(default_factory=dict)
-    got: Arrays = field(default_factory=list)
-    want: Arrays = field(default_factory=list)
-    # By the place of each output: from the source, and from the recorded answers.
-    differences: dict[int, Difference] = field(default_factory=dict)
-    from_record: dict[int, Difference] = field(default_factory=dict)
-    export_error: ChildError | None = None
-    source_error: ChildError | None = None
-    dropped: str = ""
-    notes: list[str] = field(default_factory=list)
-    # By the place of each graph in the reading.
-    noise: dict[int, list[Noise] | None] = field(default_factory=dict)
-
-    @property
-    def passed(self) -> bool:
-        """Whether the export ran, and agrees with the source."""
-        return not self.export_error and all(each.passed for each in self.differences.values())
-
-    @property
-    def must_pass(self) -> bool:
-        """Far from its training data a network can be chaotic, but not on values from 0 to 1."""
-        return self.is_basic and self.recipe.spread == UNIT
-
-    @property
-    def makes_nan(self) -> bool:
-        return any(x.dtype.kind == "f" and np.isnan(x).any() for x in self.want)
-
-    @property
-    def makes_infinity(self) -> bool:
-        return any(x.dtype.kind == "f" and np.isinf(x).any() for x in self.want)
-
-
-class Evidence:
+class Evidence(Runner):
     """The samples that were `tried`. A source that ran on none has a `source_error`."""
 
     def __init__(
@@ -95,15 +43,12 @@ class Evidence:
         options: Options,
         recording: Recording | None = None,
     ) -> None:
-        self.trial, self.reading, self.sampler = trial, reading, sampler
-        self.options, self.recording = options, recording
+        super().__init__(trial, options, recording)
+        self.reading, self.sampler = reading, sampler
         self.tried: list[Sample] = []
-        self.runtime: Facts = {}
-        self.source: Facts = {}
         self.source_error: ChildError | None = None
         # The outputs that were judged as rounding noise around zero, by their places.
         self.near_zero: set[int] = set()
-        self._patience = float("inf")
 
     @property
     def samples(self) -> list[Sample]:
@@ -117,12 +62,6 @@ class Evidence:
     @property
     def dropped(self) -> Counter[str]:
         return Counter(each.dropped for each in self.tried if each.dropped)
-
-    @property
-    def tolerance(self) -> Tolerance:
-        rtol = FLOAT16_RTOL if self.source.get("float16") else DEFAULT_RTOL
-        options = self.options
-        return Tolerance(rtol if options.rtol is None else options.rtol, options.atol)
 
     def worst_differences(self) -> dict[int, Difference]:
         """Return, by its place, how each output that was compared did on its worst sample."""
@@ -185,20 +124,6 @@ class Evidence:
             self.source_error = None
         self.settle(samples)
 
-    def run(self, samples: list[Sample]) -> None:
-        """Run both sides on samples, and compare the outputs without any allowance."""
-        with self.patiently():
-            ours = self._export([sample.values for sample in samples])
-            # What the export rejects, the source mostly does too, and one rejection fails a batch.
-            usual = [s for s, got in zip(samples, ours, strict=True) if isinstance(got, list)]
-            answers = dict(zip(usual, self._source([s.values for s in usual]), strict=True))
-            theirs = [answers.get(s) or self._source([s.values])[0] for s in samples]
-        self._note(samples, ours, theirs)
-
-    def patiently(self) -> AbstractContextManager[None]:
-        """Return a context in which a run that a loop keeps going counts as rejected."""
-        return patience(self._patience)
-
     def reject_all(self) -> None:
         """Drop the samples so far, none of which the source took."""
         for sample in self.tried:
@@ -217,94 +142,6 @@ class Evidence:
             if not sample.passed and not sample.dropped:
                 return  # The verdict is settled.
 
-    def _export(self, samples: list[Arrays]) -> list[Outcome]:
-        def run(some: list[Arrays]) -> Result:
-            # Once a sample has left the GPU, the rest stay on the CPU, and the report says why.
-            if self.runtime.get("no_cuda"):
-                return replace(self.trial, device="cpu").export(some)
-            self.runtime, results = self.trial.export(some)
-            return self.runtime, results
-
-        return self._each(run, samples, is_loaded=bool(self.runtime))
-
-    def _source(self, samples: list[Arrays]) -> list[Outcome]:
-        def run(some: list[Arrays]) -> Result:
-            self.source, results = self.trial.source(some)
-            return self.source, results
-
-        # Only onnxruntime's errors say whether the model or the sample is the cause.
-        return self._each(run, samples, is_loaded=True)
-
-    def _each(
-        self, run: Callable[[list[Arrays]], Result], samples: list[Arrays], is_loaded: bool
-    ) -> list[Outcome]:
-        """Run all samples at once. If that fails, run each alone to learn which ones do."""
-        if not samples:
-            return []
-        # A job that never ends must not cost the time limit twice.
-        if len(samples) == 1 or self._patience == float("inf"):
-            try:
-                return [*run(samples)[1]]
-            except ChildError as error:
-                if error.kind == NO_DEVICE:
-                    raise
-                is_about_a_sample = error.kind == REJECTED or (
-                    is_loaded and error.kind in ("", CRASHED)
-                )
-                if len(samples) == 1 or not is_about_a_sample:
-                    return [error] * len(samples)
-        return [self._each(run, [sample], is_loaded)[0] for sample in samples]
-
-    def _note(self, samples: list[Sample], ours: list[Outcome], theirs: list[Outcome]) -> None:
-        for sample, got, want in zip(samples, ours, theirs, strict=True):
-            if isinstance(want, ChildError):
-                sample.source_error = want
-            else:
-                sample.want = want
-            if isinstance(got, ChildError):
-                sample.export_error = got
-                continue
-            sample.got = got
-            sample.differences = self._differences(got, sample.want)
-            for place, answer in self._answers(sample).items():
-                tolerance = self._recorded_tolerance(sample, place)
-                sample.from_record[place] = self._compare(got, place, answer, tolerance)
-
-    def _answers(self, sample: Sample) -> dict[int, NDArray[Any]]:
-        names = enumerate(fetch.name for fetch in self.trial.fetches)
-        return {place: sample.recorded[name] for place, name in names if name in sample.recorded}
-
-    def _recorded_tolerance(self, sample: Sample, place: int) -> Tolerance:
-        assert self.recording
-        name, tolerance = self.trial.fetches[place].name, self.tolerance
-        is_half = sample.recorded[name].dtype == "float16"
-        rtol = FLOAT16_RTOL if is_half else self.recording.rtol.get(name)
-        if self.options.rtol is None and rtol and tolerance.rtol < rtol:
-            tolerance = replace(tolerance, rtol=min(rtol, LARGEST_NOISE))
-            sample.notes.append(
-                f"The tolerance of {name} is {tolerance.rtol:.2g} of its largest "
-                "value, for float16 or for noise in the source when it was recorded"
-            )
-        return tolerance
-
-    def _compare(
-        self, got: Arrays, place: int, want: NDArray[Any], tolerance: Tolerance
-    ) -> Difference:
-        whole = tolerance.compare(got[place], want)
-        # A wider tolerance is stated as a share of the largest value, and means just that.
-        if tolerance.rtol > DEFAULT_RTOL:
-            return whole
-        return compare_parts(got[place], want, whole, tolerance)
-
-    def _differences(self, got: Arrays, want: Arrays) -> dict[int, Difference]:
-        """Compare each output. Of a random one, only the shape and the type count."""
-        return {
-            place: Difference(0, 0, 1)
-            if self.trial.fetches[place].is_random and not layout_difference(got[place], theirs)
-            else self._compare(got, place, theirs, self.tolerance)
-            for place, theirs in enumerate(want)
-        }
-
     def _reason_to_drop(self, sample: Sample) -> str:
         if self.recording:
             return ""  # The user chose these inputs.
@@ -321,13 +158,16 @@ class Evidence:
             return ""
         if sample.makes_infinity and not basic[0].makes_infinity:
             return SOURCE_GIVES_NAN
-        # Given an input smaller than its kernel, one runtime raises and another returns nothing.
-        pairs = zip(sample.recipe.shapes, basic[0].recipe.shapes, strict=True)
-        is_smaller = any(
-            a < b for ours, usual in pairs for a, b in zip(ours[1:], usual[1:], strict=True)
-        )
-        is_emptied = any(0 in x.shape for x in sample.want) and all(x.size for x in basic[0].want)
-        return REJECTED_BY_SOURCE if is_smaller and is_emptied and not self.reading.decides else ""
+        return REJECTED_BY_SOURCE if self._is_too_small(sample, basic[0]) else ""
+
+    def _is_too_small(self, sample: Sample, usual: Sample) -> bool:
+        """Return whether a sample is smaller than a kernel, which some operators let pass."""
+        shapes = zip(sample.recipe.shapes, usual.recipe.shapes, strict=True)
+        smaller = [a for new, old in shapes for a, b in zip(new[1:], old[1:], strict=True) if a < b]
+        if sample.export_error and any(size < self.reading.stride for size in smaller):
+            return True
+        is_emptied = any(0 in x.shape for x in sample.want) and all(x.size for x in usual.want)
+        return bool(smaller) and is_emptied and not self.reading.decides
 
     def _allow_for_random_sizes(self, samples: list[Sample]) -> None:
         """Pass an output whose length is random too, such as that of synthesised speech."""

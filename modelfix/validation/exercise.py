@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from modelfix.validation.child import ChildError
 from modelfix.validation.compare import DEFAULT_RTOL, Tolerance
-from modelfix.validation.evidence import Evidence, Sample
+from modelfix.validation.evidence import Evidence
 from modelfix.validation.kinds import Kind
 from modelfix.validation.parts import PART_FACTOR, compare_parts
+from modelfix.validation.runner import Sample
 
 # An output that moves by less than this many tolerances proves little.
 SENSITIVITY = 10

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from modelfix.validation.child import Arrays
-from modelfix.validation.evidence import Evidence, Sample
+from modelfix.validation.evidence import Evidence
 from modelfix.validation.plans import Budget
+from modelfix.validation.runner import Sample
 from modelfix.validation.sizes import free_sizes, groups_of, resized
 
 # Each size up to this is tried in turn. A larger one is halved.

@@ -8,12 +8,13 @@ from modelfix.results import Unreached
 from modelfix.validation import kinds
 from modelfix.validation.child import REJECTED
 from modelfix.validation.coverage import Meter, Reach
-from modelfix.validation.evidence import Evidence, Sample
+from modelfix.validation.evidence import Evidence
 from modelfix.validation.exercise import SENSITIVITY, still_outputs
 from modelfix.validation.graphs.cost import Cost
 from modelfix.validation.kinds import Kind
 from modelfix.validation.plans import BUDGET, FIRST_RANK_FACTOR, Budget, Planner
 from modelfix.validation.recording import Named
+from modelfix.validation.runner import Sample
 from modelfix.validation.samples import Inputs, Recipe
 from modelfix.validation.search import RUN_SHARE, Search
 from modelfix.validation.sizes import free_sizes, resized, roles_of
@@ -92,7 +93,6 @@ class Exploration:
             evidence.begin(samples, in_stages=is_heavy)
 
     def _recorded(self, inputs: Inputs, given: Named, answers: Named) -> Sample:
-        # Only the constants are drawn, since the sizes of the others may be unknown.
         shapes = [
             replace(x, shape=given[x.feed.name].shape) if x.feed.name in given else x
             for x in inputs

@@ -10,7 +10,8 @@ from modelfix.interface import Probe
 from modelfix.validation.child import ChildError
 from modelfix.validation.compare import Tolerance
 from modelfix.validation.divergence import Location, hides_layers, locate, squashed_end
-from modelfix.validation.evidence import Evidence, Sample
+from modelfix.validation.evidence import Evidence
+from modelfix.validation.runner import Sample
 from modelfix.validation.trial import Trial
 
 # With outputs that agree, a layer counts as wrong only at this many tolerances.

@@ -116,14 +116,18 @@ class Planner:
     def _for_input(self, place: int, role: str) -> Iterator[_Wish]:
         domain, sample = self._sampler.domains[place], self._base[place]
         ranked: list[tuple[int, Kind]] = []
+        count = max(math.prod(sample.shape), 1)
+        is_hashed = role == "whole" and domain.reached_rows and not domain.sets_a_size
+        if (role == "index" or is_hashed) and (rows := self._reading.differing_rows(place)):
+            ranked += [(0, Kind("only", tuple(rows[:count])))]
+        if is_hashed:
+            ranked += [(0, Kind("sweep", (max(domain.reached_rows - count, 0),)))]
         if role == "mask":
             ranked += [(number // 2, kind) for number, kind in enumerate(kinds.MASKS)]
         elif role == "length":
             longest = self._sampler.longest(self._base, place)
             ranked += [(1, Kind("equal", (each,))) for each in (longest, 1, max(longest - 1, 1))]
         elif role == "index":
-            rows, count = self._reading.differing_rows(place), max(math.prod(sample.shape), 1)
-            ranked += [(0, Kind("only", tuple(rows[:count])))] if rows else []
             ranked += [(0, Kind("sweep", (-(count // 2),))), (1, Kind("sweep", (-count,)))]
         elif role == "whole" and not domain.sets_a_size:
             ranked += [(1, Kind("between", each)) for each in self._whole_ranges(place)]

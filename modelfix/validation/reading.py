@@ -36,10 +36,8 @@ class Reading:
         self._lookups: list[list[tuple[Outline, Lookup]]] = [[] for _ in trial.feeds]
         for graph in self.graphs:
             for number, place in enumerate(graph.file.inputs):
-                domain = self.domains[place]
-                known = len(domain.lookups)
-                read_domain(graph.outline, number, domain, graph.file.inputs)
-                self._lookups[place] += ((graph.outline, each) for each in domain.lookups[known:])
+                found = read_domain(graph.outline, number, self.domains[place], graph.file.inputs)
+                self._lookups[place] += ((graph.outline, each) for each in found)
 
     @cached_property
     def stride(self) -> int:
@@ -47,9 +45,12 @@ class Reading:
 
     @cached_property
     def size_constants(self) -> list[int]:
-        """The constants that sizes meet. Those of one graph alone come first, and small ones last."""
+        """The constants that sizes meet: first those of one graph alone, last small ones."""
         found = [size_hints.size_constants(graph.outline) for graph in self.graphs]
         shared = set.intersection(*found)
+        # A length can pass a constant only in an input that is longer than that.
+        limits = (x for domain in self.domains if domain.is_length for x in domain.thresholds)
+        found.append({int(x) for x in limits if 2 <= x <= size_hints.LARGEST_CONSTANT})
         return sorted(set.union(*found), key=lambda number: (number in shared, number < 16, number))
 
     @cached_property

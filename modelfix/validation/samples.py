@@ -178,7 +178,11 @@ class Sampler:
             steps = np.arange(math.prod(shape)).reshape(shape) // (1 if is_even else shape[-1])
             indices = first + (kind.numbers[0] + steps) % count
         else:
-            indices = first + np.floor(self.random.random(shape) * count)
+            shares = np.asarray(self.random.random(shape))
+            # An index into another input reaches that one's end, whatever its size.
+            if not all(isinstance(each.rows, int) for each in self.domains[place].lookups):
+                shares.flat[:1] = 1
+            indices = first + np.minimum(np.floor(shares * count), count - 1)
         return np.where(is_index, indices, draw_floats(recipe.spread, shape, self.random))
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from modelfix.faults import CANNOT_COMPARE, CANNOT_WRITE
 from modelfix.findings import Refusal
 from modelfix.validation.compare import DEFAULT_RTOL
-from modelfix.validation.evidence import Evidence, Sample
+from modelfix.validation.evidence import Evidence
 from modelfix.validation.recording import write_recording
+from modelfix.validation.runner import Sample
 
 # Beyond the witness and the basic samples, others are recorded while the arrays stay below this.
 RECORDED_BYTES = 2**22

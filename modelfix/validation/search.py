@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from modelfix.validation.child import Arrays
 from modelfix.validation.coverage import Meter, Reach
-from modelfix.validation.evidence import Sample
 from modelfix.validation.kinds import FOUND
 from modelfix.validation.plans import Budget
+from modelfix.validation.runner import Sample
 from modelfix.validation.samples import Sampler
 
 # Beyond this, hardly any model gets its inputs.

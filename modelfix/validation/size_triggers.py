@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 
-from modelfix.validation.evidence import Sample
 from modelfix.validation.experiments import Experiments
+from modelfix.validation.runner import Sample
 from modelfix.validation.sizes import Sizes, free_sizes, groups_of, resized, roles_of
 
 _MOST_COUNTED = 66

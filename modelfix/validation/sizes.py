@@ -96,7 +96,11 @@ def variations(
                 if value > (1 if is_tied and len(names) == 1 else 0):
                     # One row makes a long sample cheaper.
                     rows = {n: 1 for n in sizes if roles[n] == "batch" and value > 4 * size}
-                    yield rank + int(names is not group), rows | dict.fromkeys(names, value)
+                    is_vast = role == "side" and len(names) > 1 and value > 4 * size
+                    yield (
+                        rank + int(names is not group) + 2 * is_vast,
+                        rows | dict.fromkeys(names, value),
+                    )
 
 
 def _at_constants(
@@ -104,7 +108,7 @@ def _at_constants(
 ) -> Iterator[tuple[int, int]]:
     """Yield ranks and sizes at and beyond the constants, of which the first matter most."""
     for number, constant in enumerate(constants):
-        rank = min(number + (0 if role == "length" else 1), 3)
+        rank = min(number + {"length": 0, "side": 1}.get(role, 3), 3)
         yield from ((rank, constant), (rank, constant + 1), (4, 2 * constant + 1))
         if stride > 1:
             yield 4, (constant + 1) * stride

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modelfix.findings import listed
-from modelfix.validation.evidence import Sample
 from modelfix.validation.experiments import Experiments, changed
+from modelfix.validation.runner import Sample
 
 _MOST_IDS = 16
 _HALVINGS = 12

@@ -24,7 +24,7 @@ from modelfix.validation import mismatches
 from modelfix.validation.child import ChildError, time_limit
 from modelfix.validation.compare import FLOAT16_RTOL, Difference, finite
 from modelfix.validation.divergence import Location, divergence_at, locate
-from modelfix.validation.evidence import Evidence, Sample
+from modelfix.validation.evidence import Evidence
 from modelfix.validation.exercise import (
     SENSITIVITY,
     constant_outputs,
@@ -38,6 +38,7 @@ from modelfix.validation.hidden import hidden_location
 from modelfix.validation.reading import Reading
 from modelfix.validation.recording import Recording
 from modelfix.validation.references import NO_SOURCE, NOT_INSTALLED
+from modelfix.validation.runner import Sample
 from modelfix.validation.runtime import NO_DEVICE, check_export
 from modelfix.validation.samples import Sampler
 from modelfix.validation.saving import save_data

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from modelfix.validation.evidence import Evidence, Sample
+from modelfix.validation.evidence import Evidence
 from modelfix.validation.experiments import Experiments, changed
 from modelfix.validation.graphs.cost import Cost
 from modelfix.validation.kinds import NORMAL, UNIT
 from modelfix.validation.plans import BUDGET, Budget
+from modelfix.validation.runner import Sample
 from modelfix.validation.size_triggers import SizeTrigger
 from modelfix.validation.sizes import Sizes, free_sizes
 from modelfix.validation.value_triggers import ValueTrigger

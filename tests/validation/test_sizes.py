@@ -1,5 +1,6 @@
 """Exports that are wrong at some sizes only."""
 
+import numpy as np
 import pytest
 
 from tests.onnx_support import failure, gate
@@ -46,6 +47,23 @@ def test_a_length_beyond_a_slice():
     report = compared(STEPS, "y = Neg(x)", export, start=[0], end=[777])
     assert trigger(report) == "when T is above 777"
     assert report.validation.witness.input_shapes == {"x": (1, 778, 6)}
+
+
+@pytest.mark.parametrize(("size", "k"), [("ReduceMax", 1333), ("ReduceProd", 100_000)])
+def test_an_image_beyond_a_side_or_an_area(size, k):
+    source = (
+        f"s = Shape<start=2>(x)  a = {size}(s)  c = Greater(a, k)  n = Neg(x)  y = Where(c, n, x)"
+    )
+    assert "above" in trigger(compared(IMAGES, source, "y = Identity(x)", k=k))
+
+
+def test_an_image_that_is_smaller_than_a_kernel_proves_nothing():
+    pool = "y = AveragePool<kernel_shape=[2, 2], strides=[2, 2]>(x)"
+    convolution, k = (
+        "y = Conv<group=3, strides=[2, 2]>(x, k)",
+        np.full((3, 1, 2, 2), 0.25, "float32"),
+    )
+    assert compared(IMAGES, pool, convolution, k=k).verdict == "verified"
 
 
 def test_the_last_rows_of_a_table_of_positions():

@@ -46,6 +46,13 @@ def test_nan_is_not_tried_where_no_graph_expects_it():
     assert compared(ROWS, "y = Relu(x)", export).verdict == "verified"
 
 
+def test_nan_is_expected_behind_a_scaler_too():
+    scaled = "d = Div(x, spread) "
+    source, spread = scaled + "c = IsNaN(d)  y = Where(c, nought, d)", abs(normal(6)) + 1
+    report = compared(ROWS, source, scaled + "y = Identity(d)", spread=spread)
+    assert trigger(report) == "when x holds NaN"
+
+
 def test_each_switch_on_its_own():
     signature = "(float[6] x, bool a, bool b, bool c) => (float[6] y)"
     source = "n = Not(b)  u = And(a, n)  v = And(u, c)  g = Neg(x)  y = Where(v, g, x)"

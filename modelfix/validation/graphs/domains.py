@@ -78,7 +78,8 @@ class Domain:
 class _Carrier(NamedTuple):
     """A tensor that holds `scale` times the input plus `offset`.
 
-    One that `is_aligned` still has the input's `columns` on its last axis.
+    NaN stands for a factor or an offset that differs from value to value. One that `is_aligned`
+    still has the input's `columns` on its last axis.
     """
 
     name: str
@@ -88,15 +89,22 @@ class _Carrier(NamedTuple):
     is_aligned: bool = True
 
 
-def read_domain(outline: Outline, number: int, domain: Domain, places: tuple[int, ...]) -> None:
-    """Add to `domain` what a graph shows of one input. `places` renumbers the graph's inputs."""
-    name = outline.inputs[number]
+def read_domain(
+    outline: Outline, number: int, domain: Domain, places: tuple[int, ...]
+) -> list[Lookup]:
+    """Add to `domain` what a graph shows of one input. `places` renumbers the graph's inputs.
+
+    Return the input's lookups in this graph. Behind a hash, its value is taken for the row.
+    """
+    name, known, hashed = outline.inputs[number], len(domain.lookups), []
     _Reader(outline, name, domain, places).read()
     reached = outline.downstream([name], stops=_BOUNDED)
     for node, slot in (each for tensor in reached for each in outline.readers.get(tensor, ())):
         domain.sets_a_size |= slot in SIZE_INPUTS.get(node.op_type, ())
         if slot == 1 and (table := table_of(outline, node)):
             domain.reached_rows = max(domain.reached_rows, table.rows)
+            hashed.append(Lookup(table.rows, 1, np.zeros(()), None, table.name))
+    return domain.lookups[known:] or sorted(hashed, key=lambda lookup: lookup.table)
 
 
 class _Reader:
@@ -131,7 +139,7 @@ class _Reader:
             if number is not None or (is_row and offset.size in (1, other.size)):
                 shift = other.ravel().astype(float) if number is None else number
             else:
-                return []
+                shift = math.nan
             sign = -1 if (op, slot) == ("Sub", 1) else 1
             scale, offset = (
                 sign * scale,
@@ -140,6 +148,8 @@ class _Reader:
         elif number and math.isfinite(number) and (op == "Mul" or (op, slot) == ("Div", 0)):
             factor = number if op == "Mul" else 1 / number
             scale, offset = scale * factor, offset * factor
+        elif other is not None and not self._is_whole and (op == "Mul" or (op, slot) == ("Div", 0)):
+            scale = math.nan
         elif op in ("Neg", "Not"):
             scale, offset = -scale, int(op == "Not") - offset
         elif op == "Where" and slot:
@@ -198,7 +208,7 @@ class _Reader:
         else:
             return None
         # A float that is scaled on its way to a table is a measurement, and any value may come.
-        if self._is_whole or carrier.scale == 1:
+        if (self._is_whole or carrier.scale == 1) and np.isfinite(carrier.offset).all():
             domain.is_index = True
             if rows:
                 lookup = Lookup(rows, carrier.scale, carrier.offset, carrier.columns, node.input[0])
@@ -220,6 +230,10 @@ class _Reader:
         for place, bound, is_upper in clip_bounds(outline, node):
             if place == slot:
                 self._note_threshold(carrier, np.asarray(bound), 1 if is_upper else -1)
+        if op in ("Min", "Max") and len(node.input) == 2:
+            bounds = outline.constant(node.input[1 - slot])
+            if bounds is not None and bounds.size > 1:
+                self._note_threshold(carrier, bounds, 1 if op == "Min" else -1)
         if op not in COMPARISONS:
             return
         other = node.input[1 - slot]
@@ -229,6 +243,8 @@ class _Reader:
             self._note_length(carrier, values.size)
         elif op in ORDERINGS and (positions := self._range_behind(other)):
             self._note_length(carrier, self._size_in(positions.input[1]))
+        elif op in ORDERINGS and self._is_whole and self._may_count_steps(other):
+            self._note_length(carrier, None)
         elif values is not None:
             # x > c and x <= c turn between c and c + 1. The other two turn between c - 1 and c.
             turns_above = (op in ("Greater", "LessOrEqual")) == (slot == 0)
@@ -285,6 +301,12 @@ class _Reader:
             number, own_axis = self._outline.axes[size]
             return self._places[number], own_axis
         return size if isinstance(size, int) else None
+
+    def _may_count_steps(self, name: str) -> bool:
+        """Return whether a tensor follows the inputs' sizes alone, and is no single number."""
+        outline = self._outline
+        is_sized = name in outline.dynamic and name not in outline.computed
+        return is_sized and outline.dims(name) not in ((), (1,))
 
     def _range_behind(self, name: str) -> NodeProto | None:
         while (node := self._outline.makers.get(name)) and node.op_type in MOVES:

@@ -37,7 +37,10 @@ def _numbers(outline: Outline, node: NodeProto) -> Iterator[float]:
         return
     if outline.computed.isdisjoint(node.input):
         if op in COMPARISONS | {"Min", "Max", "Clip", "Mod", "Sub", "Add", "Div"}:
-            yield from filter(None, map(outline.scalar, node.input))
+            numbers = [*filter(None, map(outline.scalar, node.input))]
+            yield from numbers
+            # A number too large for one size may be an area.
+            yield from (x**0.5 for x in numbers if x > LARGEST_CONSTANT and op in COMPARISONS)
         if op == "Slice" and node.input[0] not in outline.dynamic:
             yield from (size for size in outline.dims(node.input[0]) or () if isinstance(size, int))
     if (table := table_of(outline, node)) and table.indices not in outline.computed:
