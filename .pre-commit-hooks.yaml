@@ -17,5 +17,5 @@
   description: Fail on code that still uses Horovod.
   entry: modelfix migrate --check
   language: python
-  types_or: [python, jupyter, shell]
+  types_or: [python, jupyter, shell, yaml, makefile, ini, dockerfile]
   require_serial: true

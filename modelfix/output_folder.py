@@ -3,20 +3,28 @@
 import json
 import os
 import shutil
-import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from modelfix.faults import CANNOT_WRITE
 from modelfix.findings import Refusal, listed
 
-# What modelfix wrote into a folder: {"format": 1, "files": {name: "size:crc32"}}.
 MANIFEST = ".modelfix.json"
 MANIFEST_FORMAT = 1
 STAGING = ".modelfix-staging-"
+LOCK = ".modelfix.lock"
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    """What modelfix wrote into a folder: each file's "size:crc32" under its name."""
+
+    format: int
+    files: dict[str, str]
 
 
 class OutputFolder(ExitStack):
@@ -50,12 +58,12 @@ class OutputFolder(ExitStack):
         self._staged |= complete
 
     def staged(self, name: str) -> Path:
-        """Where a file waits. Not even a kill may leave an unproved file that is named `.onnx`."""
+        """Return where a file waits. Not even a kill may leave an unproved file named `.onnx`."""
         assert self._staging
         return self._staging / (f"{name}.unproved" if name == self._exports[0] else name)
 
     def publish(self, rejected: bool) -> list[Path]:
-        """Move the staged files into place. An earlier run's export goes in any case."""
+        """Move the staged files into place, and return them. An earlier export always goes."""
         if not self._staging:
             if not self.path.is_dir():
                 return []
@@ -86,7 +94,7 @@ class OutputFolder(ExitStack):
             return []
         recorded = {name: known for name, known in recorded.items() if name not in self._exports}
         recorded |= {name: self._staged[staged] for name, staged in targets.items()}
-        manifest = {"format": MANIFEST_FORMAT, "files": dict(sorted(recorded.items()))}
+        manifest = asdict(_Manifest(MANIFEST_FORMAT, dict(sorted(recorded.items()))))
         self.staged(MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         # In this order, a kill at any point leaves no mix of old and new, and nothing unrecorded.
         for name in ours:
@@ -99,10 +107,9 @@ class OutputFolder(ExitStack):
         return [self.path / name for name in targets]
 
     def _new_staging(self) -> Path:
-        is_new = not self.path.exists()
+        if not self.path.exists():
+            self.callback(self._remove_if_empty)  # After the lock's file has gone.
         self.enter_context(_alone_in(self.path, self._waits))
-        if is_new:
-            self.callback(self._remove_if_empty)
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix=STAGING, dir=self.path)))
 
     def _remove_if_empty(self) -> None:
@@ -123,25 +130,26 @@ def sweep(folder: Path) -> None:
 
 @contextmanager
 def _alone_in(folder: Path, waits: bool) -> Iterator[None]:
-    """The lock is on the folder itself, so it leaves no file, and ends with its process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
+    """Hold the folder's lock, which ends with its process, and remove what a killed run staged."""
+    from filelock import FileLock
 
-    handle = os.open(folder, os.O_RDONLY)
+    path, held = folder / LOCK, list[os.stat_result]()
+    lock = FileLock(path, blocking=waits, on_acquired=lambda fd: held.append(os.fstat(fd)))
+    # The run before removes the file, and an empty folder, perhaps just as this one opens it.
+    while not lock.is_locked:
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError), ExitStack() as attempt:
+            attempt.enter_context(lock)
+            if os.path.samestat(held[-1], path.stat()):
+                attempt.pop_all()
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
-        if not folder.exists() or not os.path.samestat(os.fstat(handle), folder.stat()):
-            with _alone_in(folder, waits):  # The run before had nothing to leave, and removed it.
-                yield
-            return
         for stale in folder.glob(f"{STAGING}*"):
             shutil.rmtree(stale, ignore_errors=True)
         yield
     finally:
-        os.close(handle)
+        with suppress(OSError):  # On Windows, the release removes it.
+            path.unlink()
+        lock.release()
 
 
 def write_whole(path: Path, content: bytes | memoryview) -> None:
@@ -156,14 +164,18 @@ def write_whole(path: Path, content: bytes | memoryview) -> None:
 
 
 def recorded_files(folder: Path) -> dict[str, str]:
-    """What modelfix wrote into the folder. Without a readable record, nothing counts as its own."""
+    """Return what modelfix wrote into a folder. Without a readable record, that is nothing."""
     try:
-        return dict(json.loads((folder / MANIFEST).read_bytes())["files"])
-    except (OSError, ValueError, KeyError, TypeError):
+        stored = json.loads((folder / MANIFEST).read_bytes())
+        import msgspec  # Only now, since most folders have no record.
+
+        return msgspec.convert(stored, _Manifest).files
+    except (OSError, ValueError):
         return {}
 
 
 def fingerprint(path: Path) -> str:
+    """Return a file's size and CRC-32, as the record has them."""
     with path.open("rb") as file:
         return _fingerprint(iter(lambda: file.read(1 << 22), b""))
 

@@ -1,6 +1,9 @@
 import shutil
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
+from modelfix.output_folder import OutputFolder
 from tests.support import SAMPLES, mlp, refusal, repair, save
 
 FOLDER = Path("model-fixed")
@@ -89,3 +92,20 @@ def test_a_disk_that_fills_up_leaves_the_earlier_pair_of_files(monkeypatch):
     )
     assert contents(FOLDER) == before
     assert len(list(FOLDER.iterdir())) == len(before)
+
+
+def count_in_turns(folder):
+    for _ in range(50):
+        with OutputFolder(folder, "model") as output:
+            output.stage({}, [])
+            counter = folder.with_name("counter")
+            counter.write_text(str(int(counter.read_text()) + 1))
+
+
+def test_runs_into_one_folder_take_turns_and_leave_no_lock(tmp_path):
+    (tmp_path / "counter").write_text("0")
+    (tmp_path / "out").mkdir()
+    with ProcessPoolExecutor(4, get_context("spawn")) as pool:
+        list(pool.map(count_in_turns, [tmp_path / "out"] * 4))
+    assert (tmp_path / "counter").read_text() == "200"
+    assert not list(tmp_path.glob("out/*"))
