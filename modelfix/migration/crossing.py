@@ -29,7 +29,9 @@ def unreached_uses(project: Project, ports: Mapping[Path, Port]) -> Iterator[tup
     if any(each.on_byteps for each in project.surveys.values()):
         return
     for path, each in project.surveys.items():
-        for holder, _, line in () if each.imports_horovod else each.uses:
+        if each.imports_horovod:
+            continue
+        for holder, _, line in each.uses:
             if LOOKS_LIKE_HOROVOD.match(holder):
                 message = f"{holder} is used, but no import of Horovod reaches it"
                 yield path, at(HIDDEN_HOROVOD, line, f"{message}\nPass the whole project.")
@@ -120,7 +122,8 @@ def supply_borrowers(project: Project, ports: Mapping[Path, Port], stuck: Sequen
     unconnected = {
         name
         for path, each in project.surveys.items()
-        for holder, name, _ in (() if project.groups[path].fronts else each.uses)
+        if not project.groups[path].fronts
+        for holder, name, _ in each.uses
         if LOOKS_LIKE_HOROVOD.match(holder)
     }
     stuck_in = defaultdict[Group, list[str]](list)
@@ -157,7 +160,9 @@ def helper_needs(
     by_group = defaultdict[tuple[Group, FrontEnd], set[str]](set)
     users = []
     for path, port in ports.items():
-        for front, names in () if port.is_blocked else port.helpers.items():
+        if port.is_blocked:
+            continue
+        for front, names in port.helpers.items():
             by_group[project.groups[path], front] |= names
             users.append((path, front))
     needs = defaultdict[tuple[Path, FrontEnd], set[str]](set)

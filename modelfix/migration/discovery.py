@@ -155,7 +155,8 @@ def _walk(start: Path, inherited: Ignores, skipped: Skipped) -> Iterator[Path]:
 
 def _is_ignored(path: Path, is_folder: bool, ignores: Ignores) -> bool:
     for base, patterns in reversed(ignores):
-        verdict = patterns.check_file(path.relative_to(base).as_posix() + "/" * is_folder).include
+        relative = path.relative_to(base).as_posix()
+        verdict = patterns.check_file(f"{relative}/" if is_folder else relative).include
         if verdict is not None:
             return verdict
     return False

@@ -53,6 +53,7 @@ class Source:
         self.text = re.sub("\r\n?", "\n", self._raw)
 
     def edited(self, edits: Iterable[Edit]) -> bytes:
+        # The edits count each CRLF as one character, so their offsets shift by one for each.
         pairs = [match.start() - i for i, match in enumerate(re.finditer("\r\n", self._raw))]
         first_end = re.search("\r\n?|\n", self._raw)
         newline = first_end[0] if first_end else "\n"

@@ -85,7 +85,7 @@ def offered_anywhere() -> frozenset[str]:
 def parameters(front: FrontEnd, name: str) -> tuple[list[str], list[str]] | None:
     """A helper's positional and keyword-only parameters, which are Horovod's, if it limits them."""
     node = definitions(front)[name].node
-    skip = isinstance(node, ast.ClassDef)
+    skip = 1 if isinstance(node, ast.ClassDef) else 0  # A constructor's `self`.
     for each in node.body if isinstance(node, ast.ClassDef) else [node]:
         if isinstance(each, ast.FunctionDef) and each.name in (name, "__init__"):
             arguments = each.args
@@ -170,6 +170,7 @@ def _global_names(text: str) -> frozenset[str]:
     """The module-level names that a statement reads, whatever its local names are."""
     top = symtable(text, "template", "exec")
     tables, names = [top], set[str]()
+    # The list grows during the loop, which so visits every nested scope.
     for table in tables:
         tables += table.get_children()
         names |= {

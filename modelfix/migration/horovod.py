@@ -57,7 +57,8 @@ PLACE = frozenset({"rank", "size", "local_rank", "local_size"})
 PLAIN = PLACE | {"shutdown", "Compression"}
 # The helper has these only to raise an error, so they may stand only where an option chooses them.
 OPTIONS = ("Adasum", "run")
-# These do if a process calls them once: a second call would reuse the first one's tensor names.
+# These mean the same in BytePS only if a process calls them once. A second call would reuse the
+# first one's tensor names.
 PLAIN_ONCE = frozenset({"init", "broadcast_parameters"})
 
 _SUBMODULES = frozenset(
@@ -83,8 +84,9 @@ def meaning(path: tuple[str, ...]) -> Meaning:
         if path[: len(module)] == module:
             rest = path[len(module) :]
             nested = bool(rest) and rest[0] in _SUBMODULES
-            name = rest[nested] if len(rest) > nested else None
-            return Meaning(front, name, len(module) + nested + bool(name), nested)
+            length = len(module) + 1 if nested else len(module)
+            name = path[length] if len(path) > length else None
+            return Meaning(front, name, length + 1 if name else length, nested)
     return Meaning(None, path[1] if len(path) > 1 else None, min(len(path), 2))
 
 

@@ -108,6 +108,7 @@ def _as_python(source: str) -> str:
         end = (source + "\n").index("\n") if _PYTHON_CELL.match(source) else len(source)
         source = re.sub(".", " ", source[:end]) + source[end:]
     source = _PYTHON_LINE.sub(lambda match: f"{match[1]}{'pass;':{len(match[2])}} ", source)
+    # A magic becomes the statement `0`, so that a block that holds only a magic still parses.
     source = _MAGIC.sub(lambda match: match[1] + "0" + re.sub(".", " ", match[2][1:]), source)
     # A notebook still runs when one of its cells does not.
     is_idle = not re.search("horovod|hvd|mpi", source, re.I) and syntax_complaint(source)

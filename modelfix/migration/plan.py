@@ -159,6 +159,7 @@ def _draft_the_rest(
             drafts[each.file.path] = porting.unreadable(each.file, each.problem)
         elif each.file.kind == "notebook" and each.file.path in drafts:
             porting.add_notebook_shell(drafts[each.file.path], setting(each, keep))
+    # A script or setting that is left needs Horovod too, so the package lists are done again.
     if not keep and any(map(_still_needs_horovod, drafts.values())):
         keep = True
         drafts |= draft_others(keep)
@@ -198,7 +199,8 @@ def _check_shipping(files: Sequence[File], drafts: Drafts) -> None:
     helper_of = {
         path: front.helper
         for path, draft in drafts.items()
-        for front in (() if draft.port.is_blocked else draft.port.helpers)
+        if not draft.port.is_blocked
+        for front in draft.port.helpers
     }
     for file in filter(shipping.may_list_files, files if helper_of else ()):
         draft = drafts.get(file.path) or porting.untouched(file)

@@ -8,7 +8,8 @@ from pathlib import Path
 from modelfix.migration.horovod import FrontEnd
 from modelfix.migration.survey import Import, Survey
 
-# A name that no folder above the importer has may be on sys.path. A common one says nothing.
+# A module that is in no folder above its importer may still be found through sys.path. If more
+# files than this have its name, the import is linked to none of them.
 _MOST_CANDIDATES = 3
 
 
@@ -98,7 +99,8 @@ class Project:
 
     def _targets(self, path: Path, statement: Import) -> Iterator[Path]:
         parts = (*statement.module, *statement.names)
-        for length in range(not statement.level, len(parts) + 1):
+        shortest = 0 if statement.level else 1  # A relative import also loads its own package.
+        for length in range(shortest, len(parts) + 1):
             if statement.level:
                 base = path.parents[min(statement.level, len(path.parents)) - 1]
                 if target := self._modules.get(base.joinpath(*parts[:length])):

@@ -41,9 +41,8 @@ def steps_left(files: Sequence[FileMigration]) -> tuple[str, ...]:
     places = defaultdict[str, dict[str, None]](dict)
     for file in files:
         for finding in file.findings:
-            places[finding.code][f"{file.path}:{finding.line}" if finding.line else file.path] = (
-                None
-            )
+            place = f"{file.path}:{finding.line}" if finding.line else file.path
+            places[finding.code][place] = None  # A dict drops repeats and keeps the order.
     before, after = (
         [f"{text}: {listed([*places[r.code]])}" for r, text in table.items() if r.code in places]
         for table in (_BEFORE_THE_NEXT_RUN, _AFTER_IT)

@@ -64,7 +64,9 @@ class Switches:
                 yield selected(key, line_of(text, match.end()))
         for match in _CLASS.finditer(text):
             yield selected(match[1], line_of(text, match.start()))
-        for match in () if self.has_horovod_code else _SWITCH.finditer(text):
+        if self.has_horovod_code:  # A flag such as --horovod is then taken for the project's own.
+            return
+        for match in _SWITCH.finditer(text):
             yield selected(match[0], line_of(text, match.start()))
 
 

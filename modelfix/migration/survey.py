@@ -98,6 +98,7 @@ def survey(file: File) -> Survey:
         if size > SIZE_LIMIT:
             return Survey(file, f"it is larger than {SIZE_LIMIT >> 20} MiB")
         text = Source(file.path.read_bytes()).text
+        # "compile" contains "mpi", and would make most files a match.
         lowered = text.lower().replace("compil", "")
         result.mentions = bool(_MENTION.search(lowered)) or _names_a_launcher(text)
         if file.kind == "notebook":

@@ -19,6 +19,7 @@ from modelfix.migration.python.syntax import Unparsable, masked_python_2, syntax
 class Code:
     def __init__(self, text: str) -> None:
         self.text, self.is_python_2 = text, False
+        # Mask undecodable bytes and form feeds for the parser, without moving any offset.
         readable = re.sub("[\ud800-\udfff]", "_", text).replace("\f", " ")
         try:
             module, readable = self._parse(readable)

@@ -156,7 +156,10 @@ class Rewriter:
                 text, is_read = module, True
             port.edits.append(code.replace(node, text))
         aliases = sorted(map(self.helper_alias, helpers))
-        names = [name] * is_read + aliases * (is_handed_on or not is_read)
+        # A fallback such as `hvd = None` must now set the names that take the variable's place.
+        names = [name] if is_read else []
+        if is_handed_on or not is_read:
+            names += aliases
         port.edits += [code.replace(each, " = ".join(names)) for each in variable.other_assignments]
         for binding in variable.bindings:
             loaded = meaning(binding.path).front
@@ -164,7 +167,7 @@ class Rewriter:
             alias = None if name == "byteps" and is_package else name
             new = [NewImport(each.helper, alias=self.helper_alias(each)) for each in helpers]
             new.sort(key=lambda each: each.module)
-            plain_import = [NewImport(module, alias=alias)] * is_read
+            plain_import = [NewImport(module, alias=alias)] if is_read else []
             self._imports.replace(binding.statement, binding.alias, *plain_import, *new)
 
     def _plain_spelling(self, front: FrontEnd, name: str, node: cst.CSTNode) -> str | None:

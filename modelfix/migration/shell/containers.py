@@ -69,13 +69,16 @@ def cannot_enter(what: str) -> CannotPort:
 def _read(syntax: _Syntax, words: Sequence[str]) -> Container:
     if syntax.verb and syntax.verb not in words[1:2]:
         raise cannot_enter(" ".join(words[:2]))
-    index, shares = 2 if syntax.verb else 1, syntax is not _DOCKER
+    index = 2 if syntax.verb else 1
+    shares = syntax is not _DOCKER
     while index < len(words) and words[index].startswith("-"):
         option, equals, _ = words[index].partition("=")
         if option in syntax.with_value.split():
             index += 1 if equals else 2
         elif option in f"{syntax.flags} {syntax.isolating} --".split():
-            index, shares = index + 1, shares and option not in syntax.isolating.split()
+            index += 1
+            if option in syntax.isolating.split():
+                shares = False
         else:
             raise cannot_enter(f"the option {option}")
     if syntax.verb:

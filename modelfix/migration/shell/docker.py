@@ -34,6 +34,7 @@ def port_dockerfile(text: str, setting: Setting) -> Port:
         start, line = match.start(2), line_of(text, match.start())
         port.findings += [replace(f, line=line + (f.line or 1) - 1) for f in part.findings]
         if words and part.edits:
+            # The new command needs a shell. "$@" passes on the arguments that Docker appends.
             script = apply(command, part.edits) + ' "$@"'
             port.edits.append(Edit(*match.span(2), json.dumps(["sh", "-c", script, "sh"])))
         else:

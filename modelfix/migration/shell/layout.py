@@ -77,9 +77,8 @@ def _listed(entries: list[tuple[str, str, str]], count: str | None, per_host: st
         slots = dict.fromkeys(slots, int(per_host))
     first = next(iter(slots))
     if len(slots) == 1:
-        return Layout(
-            "1", count or per_host or str(slots[first]), names=(first,) * (first not in _LOCAL)
-        )
+        remote = () if first in _LOCAL else (first,)
+        return Layout("1", count or per_host or str(slots[first]), names=remote)
     check = None
     if count and count.isdecimal():
         if int(count) > sum(slots.values()):  # MPI deals the surplus out in turn.

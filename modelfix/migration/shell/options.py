@@ -88,7 +88,8 @@ def _take_option(launch: Launch, rest: list[str]) -> None:
         return
     if name not in {*_COUNT, *_HOSTS, *_HOST_FILE, *_PER_HOST, *_TWO_VALUES, *_ONE_VALUE.split()}:
         raise CannotPort(f"the option {option} is not known\nRemove it, and run migrate again.")
-    rest[:0] = [attached] * bool(equals)
+    if equals:
+        rest.insert(0, attached)
     taken = 2 if name in _TWO_VALUES else 1
     if len(rest) < taken:
         raise CannotPort(f"{option} has no value\nWrite the line out in full.")

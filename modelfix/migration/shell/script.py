@@ -109,7 +109,8 @@ class _Script:
             for value in re.findall(
                 rf"""\b{name}\+?=("[^"]*"|'[^']*'|\([^)]*\)|\S*)""", self._text
             ):
-                values += [value.strip("\"'()")] if re.search(r"\.(py|sh)\b|python", value) else []
+                if re.search(r"\.(py|sh)\b|python", value):
+                    values.append(value.strip("\"'()"))
                 names += [each for each in re.findall(r"\$\{?(\w+)", value) if each not in names]
         return self._setting.target_of(" ".join([command, *values]))
 
