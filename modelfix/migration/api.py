@@ -59,6 +59,7 @@ def migrate(
 
 
 def _shown(path: Path) -> Path:
+    """Return the path relative to the working directory, if it lies below it."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 

@@ -16,6 +16,8 @@ _LIGHTNING = {"lightning", "pytorch_lightning", "lightning_horovod"}
 
 
 class Contexts:
+    """Builds each module's `Context`, and caches the text of the project's files."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self.text = cache(self._read)
@@ -32,6 +34,7 @@ class Contexts:
         )
 
     def of(self, survey: Survey) -> Context:
+        """Return the facts about the rest of the project that porting this module needs."""
         path, project = survey.file.path, self._project
         group = project.groups[path]
         fronts = survey.on_horovod + survey.on_byteps + group.fronts
@@ -70,5 +73,9 @@ class Contexts:
         return porting.text_of(self._project.surveys[path].file)
 
     def _catches_value_error(self, group: Group) -> bool:
-        """A program that works calls Horovod before init() only where it catches the error."""
+        """Return whether any file of the group could catch a ValueError.
+
+        Horovod raises one for a call before init(). A working program can therefore make such a
+        call only if it catches the error.
+        """
         return any(may_catch_value_error(self.text(each.file.path)) for each in group.members)

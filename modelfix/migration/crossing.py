@@ -1,4 +1,4 @@
-"""What follows for one file's port from the ports of the others."""
+"""Checks and additions that depend on the ports of several files at once."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,7 @@ _MPI_ONLY = (
 
 
 def unreached_uses(project: Project, ports: Mapping[Path, Port]) -> Iterator[tuple[Path, Finding]]:
-    """Uses of `hvd` in a project where no file could hand it over."""
+    """Yield a finding for each file that uses `hvd` when no known file could supply it."""
     if any(port.handed_on for port in ports.values()):
         return
     if any(each.on_byteps for each in project.surveys.values()):
@@ -39,7 +39,10 @@ def unreached_uses(project: Project, ports: Mapping[Path, Port]) -> Iterator[tup
 
 
 def must_track_init(project: Project, ports: Mapping[Path, Port]) -> set[Path]:
-    """Return the files whose `init` or `shutdown` a helper module must get to know of."""
+    """Return the files whose `init` and `shutdown` calls must go through the helper module.
+
+    The helper's `is_initialized` gives the right answer only if it has seen every such call.
+    """
     asking = {
         project.groups[path]
         for path, port in ports.items()
@@ -59,7 +62,11 @@ def must_track_init(project: Project, ports: Mapping[Path, Port]) -> set[Path]:
 def follow_mpi_world(
     project: Project, ports: Mapping[Path, Port], text: Callable[[Path], str]
 ) -> None:
-    """Check what other files do with the world that a file gets from mpi4py."""
+    """Check how other files use the mpi4py objects that each file exposes.
+
+    The exposing file's port gets the helper names that those uses need, and an error for each use
+    that the helper module cannot serve.
+    """
     known = mpi_names() | world_members()
     for path, port in ports.items():
         others = [each.file.path for each in project.groups[path].members if each.file.path != path]
@@ -87,7 +94,7 @@ def follow_mpi_world(
 
 
 def loans(project: Project, ports: Mapping[Path, Port]) -> dict[File, Loan]:
-    """The files that may use a front end which some file passes on, or lets others import."""
+    """Return a `Loan` for each file that may get a Horovod front end from another file."""
     fronts, carriers = defaultdict[Group, set[FrontEnd]](set), defaultdict[Group, set[str]](set)
     imported = defaultdict[Path, set[str]](set)
     for path, port in ports.items():
@@ -117,7 +124,11 @@ def loans(project: Project, ports: Mapping[Path, Port]) -> dict[File, Loan]:
 
 
 def supply_borrowers(project: Project, ports: Mapping[Path, Port], stuck: Sequence[Path]) -> None:
-    """A module that is handed on offers what is asked of it, or waits for the `stuck` files."""
+    """Add to each helper module the names that other files may read from it.
+
+    `stuck` has the files that get a front end from another file and cannot be ported. A file that
+    may supply one of them is blocked too.
+    """
     # No import leads to these uses, so any provider may be the one that reaches them.
     unconnected = {
         name
@@ -141,6 +152,7 @@ def supply_borrowers(project: Project, ports: Mapping[Path, Port], stuck: Sequen
 
 
 def report_mixed_programs(project: Project, ports: Mapping[Path, Port]) -> None:
+    """Add an error to each blocked file that shares a process with a ported one."""
     ported = {path for path, port in ports.items() if port.edits and not port.is_blocked}
     for path, port in ports.items():
         if port.is_blocked and path in project.surveys:
@@ -156,7 +168,10 @@ def report_mixed_programs(project: Project, ports: Mapping[Path, Port]) -> None:
 def helper_needs(
     project: Project, ports: Mapping[Path, Port], placements: Mapping[Path, Placement]
 ) -> dict[tuple[Path, FrontEnd], set[str]]:
-    """The names for each helper module. Copies that can shadow each other get the same."""
+    """Return the names that each helper module must define, by folder and front end.
+
+    All copies in one import group get the same names, because one copy can shadow another.
+    """
     by_group = defaultdict[tuple[Group, FrontEnd], set[str]](set)
     users = []
     for path, port in ports.items():

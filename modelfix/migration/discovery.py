@@ -52,7 +52,7 @@ Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
 
 @dataclass(frozen=True)
 class File:
-    """`top` is the repository's root, or else the folder that was given."""
+    """A file to examine. `top` is its repository's root, or else the folder that was given."""
 
     path: Path
     kind: Kind
@@ -61,14 +61,21 @@ class File:
 
 @dataclass
 class Skipped:
-    """The folders that cannot be listed, and the links, by where they lead."""
+    """What the search did not enter.
+
+    `closed` has the folders that cannot be listed. `links` maps a real path to its symbolic links.
+    """
 
     closed: dict[Path, OSError] = field(default_factory=dict)
     links: dict[Path, set[Path]] = field(default_factory=dict)
 
 
 def find_files(paths: Sequence[Path]) -> tuple[list[File], Skipped]:
-    """A file that is named is never ignored."""
+    """Return the files of a known kind under `paths`, sorted, and what the search skipped.
+
+    A file that is named directly is included even if git ignores it. Raise UsageError if a path
+    does not exist, or names a file of no known kind.
+    """
     files, skipped = dict[Path, File](), Skipped()
     for given in paths:
         path = Path(os.path.realpath(given))
@@ -89,11 +96,15 @@ def find_files(paths: Sequence[Path]) -> tuple[list[File], Skipped]:
 
 
 def _is_notes(path: Path, kind: Kind) -> bool:
-    """Documents are never changed, so naming one other than a README is taken for a mistake."""
+    """Return whether the file is a document other than a README.
+
+    Documents are never changed, so naming such a file is taken for a mistake.
+    """
     return kind == "document" and not path.name.lower().startswith("readme")
 
 
 def kind_of(path: Path) -> Kind | None:
+    """Return a file's kind, judged by its name or else its first line. Return None if unknown."""
     name = path.name.lower()
     if name.startswith(PART_PREFIX):
         return None
@@ -113,6 +124,7 @@ def kind_of(path: Path) -> Kind | None:
 
 
 def _inherited(folder: Path, top: Path) -> Ignores:
+    """Return the ignore patterns that apply to `folder` from above it, outermost first."""
     above = [up for up in reversed(folder.parents) if up.is_relative_to(top)]
     lists = [(top, top / ".git/info/exclude"), *((up, up / ".gitignore") for up in above)]
     return tuple(entry for base, file in lists for entry in _ignores(base, file))

@@ -16,6 +16,8 @@ _CODECS = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
 
 @dataclass(frozen=True, order=True)
 class Edit:
+    """The replacement of the characters from `start` up to `end` by `text`."""
+
     start: int
     end: int
     text: str
@@ -23,7 +25,10 @@ class Edit:
 
 @dataclass
 class Port:
-    """What porting a text comes to. With an error among the findings, none of it is applied."""
+    """The result of porting one text. If any finding is an error, no edit is applied.
+
+    `helpers` has the names that the ported text needs from each front end's helper module.
+    """
 
     edits: list[Edit] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -36,9 +41,11 @@ class Port:
 
     @property
     def is_blocked(self) -> bool:
+        """Whether an error among the findings keeps the file from being changed."""
         return any(finding.blocks for finding in self.findings)
 
     def need(self, front: FrontEnd, *names: str) -> None:
+        """Record that the ported text needs this front end's helper module, with these names."""
         self.helpers.setdefault(front, set()).update(names)
 
 
@@ -53,6 +60,7 @@ class Source:
         self.text = re.sub("\r\n?", "\n", self._raw)
 
     def edited(self, edits: Iterable[Edit]) -> bytes:
+        """Return the file's bytes with the edits applied, in its own encoding and line ends."""
         # The edits count each CRLF as one character, so their offsets shift by one for each.
         pairs = [match.start() - i for i, match in enumerate(re.finditer("\r\n", self._raw))]
         first_end = re.search("\r\n?|\n", self._raw)
@@ -69,7 +77,10 @@ class Source:
 
 
 def _declared_codec(data: bytes) -> str:
-    """That of a coding line. In Shift JIS, for one, half of a letter can look like a backslash."""
+    """Return the encoding that a coding line declares, or UTF-8 if none is usable.
+
+    The encoding matters because in Shift JIS, for one, half of a letter can look like a backslash.
+    """
     with suppress(SyntaxError, LookupError, UnicodeError):
         codec, _ = tokenize.detect_encoding(iter(data[:4096].splitlines(keepends=True)).__next__)
         if data.decode(codec).encode(codec) == data and "#".encode(codec) == b"#":
@@ -78,6 +89,7 @@ def _declared_codec(data: bytes) -> str:
 
 
 def apply(text: str, edits: Iterable[Edit]) -> str:
+    """Return the text with the edits applied. Duplicates count once, and none may overlap."""
     parts, position = [], 0
     for edit in sorted(set(edits)):
         assert edit.start >= position, "edits overlap"
@@ -87,16 +99,18 @@ def apply(text: str, edits: Iterable[Edit]) -> str:
 
 
 def line_of(text: str, offset: int) -> int:
+    """Return the number of the line that holds `offset`, counting from 1."""
     return text.count("\n", 0, offset) + 1
 
 
 def indent_at(text: str, offset: int) -> str:
+    """Return the indentation of the line that holds `offset`."""
     line = text[text.rfind("\n", 0, offset) + 1 : offset]
     return line[: len(line) - len(line.lstrip())]
 
 
 def unified_diff(name: str, old: bytes | None, new: bytes) -> str:
-    """A diff that `git apply` and `patch -p1` take. `old` is None for a new file."""
+    """Return a diff that `git apply` and `patch -p1` accept. `old` is None for a new file."""
 
     def lines(data: bytes) -> list[str]:
         text = data.decode(_CODECS.get(data[:2], "utf-8"), "surrogateescape")
@@ -110,7 +124,7 @@ def unified_diff(name: str, old: bytes | None, new: bytes) -> str:
 
 
 def _header(name: str) -> str:
-    """Git's quoting: octal escapes in quotes, or a tab to end a name with spaces."""
+    """Return a file name as git writes it in a diff: quoted, or ended by a tab if it has spaces."""
     escaped = re.sub(r'["\\\x00-\x1f\x7f]', lambda match: f"\\{ord(match[0]):03o}", name)
     if escaped != name:
         return f'"{escaped}"'

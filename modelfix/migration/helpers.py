@@ -1,4 +1,4 @@
-"""Cut a helper module from the templates: the wanted names, and what they use in turn."""
+"""Build a helper module from the templates: the wanted names, and whatever they use in turn."""
 
 import ast
 import re
@@ -21,6 +21,8 @@ and it is yours to edit: a later run only appends what is missing.
 
 @dataclass(frozen=True)
 class Definition:
+    """A top-level statement of a template, with its source and the global names that it reads."""
+
     node: ast.stmt
     text: str
     uses: frozenset[str]
@@ -28,6 +30,7 @@ class Definition:
 
 @cache
 def definitions(front: FrontEnd) -> dict[str, Definition]:
+    """Return the statements of a front end's templates, by the name that each defines."""
     found = dict[str, Definition]()
     mpi = [] if front.whole else [_template("mpi4py")]
     for source in (front.imports, *map(_template, front.templates), *mpi):
@@ -73,17 +76,21 @@ def world_members() -> frozenset[str]:
 
 @cache
 def asks_if_initialized(front: FrontEnd, name: str) -> bool:
-    """Return whether a helper's name must know of each call of `init` and `shutdown`."""
+    """Return whether the helper's `name` is `is_initialized`, or depends on it."""
     return not front.whole and "def is_initialized(" in helper_source(front, [name])
 
 
 @cache
 def offered_anywhere() -> frozenset[str]:
+    """Return the Horovod names that the helper module of at least one front end provides."""
     return frozenset().union(*map(offered, FRONT_ENDS))
 
 
 def parameters(front: FrontEnd, name: str) -> tuple[list[str], list[str]] | None:
-    """A helper's positional and keyword-only parameters, which are Horovod's, if it limits them."""
+    """Return the names of a helper's positional and keyword-only parameters, which are Horovod's.
+
+    Return None if it takes `*args` or `**kwargs`, or has no signature in the template.
+    """
     node = definitions(front)[name].node
     skip = 1 if isinstance(node, ast.ClassDef) else 0  # A constructor's `self`.
     for each in node.body if isinstance(node, ast.ClassDef) else [node]:
@@ -96,7 +103,10 @@ def parameters(front: FrontEnd, name: str) -> tuple[list[str], list[str]] | None
 
 
 def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") -> str:
-    """The module that provides `wanted`. What `existing` holds is kept as it is."""
+    """Return the source of a helper module that provides the `wanted` names.
+
+    `existing` is the module's present source. It is kept, and only what it lacks is appended.
+    """
     if front.whole:
         return existing or _template(front.templates[0])
     present = {name for node in ast.parse(existing).body for name in _bound_names(node)}
@@ -151,6 +161,7 @@ def _is_import(definition: Definition) -> bool:
 
 
 def _import_order(definition: Definition) -> tuple[bool, bool, str]:
+    """Return a sort key: the standard library first, then `import` before `from`, then the name."""
     keyword, module, *_ = definition.text.split()
     return module not in sys.stdlib_module_names, keyword == "from", module
 
@@ -167,10 +178,10 @@ def _bound_names(node: ast.stmt) -> list[str]:
 
 
 def _global_names(text: str) -> frozenset[str]:
-    """The module-level names that a statement reads, whatever its local names are."""
+    """Return the module-level names that a statement reads, leaving out its local names."""
     top = symtable(text, "template", "exec")
     tables, names = [top], set[str]()
-    # The list grows during the loop, which so visits every nested scope.
+    # The list grows during the loop, so every nested scope is visited.
     for table in tables:
         tables += table.get_children()
         names |= {

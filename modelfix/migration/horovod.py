@@ -8,9 +8,13 @@ BYTEPS_REQUIREMENT = "byteps==0.2.5.post15"
 
 @dataclass(frozen=True)
 class FrontEnd:
-    """`name` follows `horovod.` and `byteps.`. A later template overrides an earlier one.
+    """A Horovod module, such as `horovod.torch`, and the recipe for its helper module.
 
-    Where BytePS has no such module, one template is the whole helper, which is called `whole`.
+    `name` is the part after `horovod.` or `byteps.`. The helper is built from the source in
+    `imports` and from `templates`, where a later definition overrides an earlier one.
+
+    `whole` is set where BytePS has no such module. The helper is then one template copied whole,
+    and `whole` is the middle part of its name.
     """
 
     name: str
@@ -20,6 +24,7 @@ class FrontEnd:
 
     @property
     def helper(self) -> str:
+        """The name of the helper module, such as `byteps_torch_compat`."""
         return f"byteps_{self.whole or self.name.replace('tensorflow.', 'tf_')}_compat"
 
 
@@ -69,7 +74,10 @@ _SUBMODULES = frozenset(
 
 @dataclass(frozen=True)
 class Meaning:
-    """What a dotted path names. `length` counts its parts up to and including `name`."""
+    """The front end and the member that a dotted path into Horovod refers to.
+
+    `length` counts the parts of the path up to and including `name`.
+    """
 
     front: FrontEnd | None
     name: str | None
@@ -78,7 +86,10 @@ class Meaning:
 
 
 def meaning(path: tuple[str, ...]) -> Meaning:
-    """`horovod.torch.mpi_ops.Sum.real` is `Sum` of the torch front end, with a length of 4."""
+    """Return the front end and the member that a dotted path refers to.
+
+    `horovod.torch.mpi_ops.Sum.real` is `Sum` of the torch front end, with a length of 4.
+    """
     for front in MODULES:
         module = ("horovod", *front.name.split("."))
         if path[: len(module)] == module:
@@ -118,5 +129,6 @@ COMPUTE_WORKERS = (
 
 
 def lack(spelling: str, name: str) -> str:
+    """Return the message that BytePS lacks `spelling`, with the advice for `name`."""
     advice = ADVICE.get(name, "Replace it, and run migrate again.")
     return f"BytePS has nothing like {spelling}\n{advice}"

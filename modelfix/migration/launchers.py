@@ -1,4 +1,4 @@
-"""The programs that start ranks, and the variables through which they tell a process its place."""
+"""The programs that start ranks, and the environment variables that tell a process its rank."""
 
 import re
 from typing import Literal

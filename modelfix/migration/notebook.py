@@ -21,12 +21,12 @@ _SHELL_CELL = re.compile(r"%%(bash|sh|script +(ba)?sh|(write)?file .*\.(sh|slurm
 
 
 class NotANotebook(Exception):
-    pass
+    """The text is not a Jupyter notebook of format 4."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """`start` and `end` enclose the value of "source" in the JSON."""
+    """A code cell. `start` and `end` enclose the value of its "source" in the notebook's JSON."""
 
     number: int
     source: str
@@ -35,17 +35,19 @@ class Cell:
 
 
 class Notebook:
+    """A Jupyter notebook. `text` is its code cells, joined, and offsets refer to that text."""
+
     def __init__(self, text: str) -> None:
         self._json, self._cells = text, list(_code_cells(text))
         self.text = "".join(f"{cell.source}\n" for cell in self._cells)
         self._starts = [0, *accumulate(len(cell.source) + 1 for cell in self._cells)]
 
     def python(self) -> str:
-        """The text, with what is not Python blanked out. All offsets stay as they are."""
+        """Return `text` with everything that is not Python blanked out, so offsets stay valid."""
         return "".join(f"{_as_python(cell.source)}\n" for cell in self._cells)
 
     def shell_parts(self) -> Iterator[tuple[int, str, bool]]:
-        """Each piece of shell, with its offset, and whether it is a whole script."""
+        """Yield the offset and text of each piece of shell, and whether it is a whole script."""
         for cell, start in zip(self._cells, self._starts, strict=False):
             if header := _SHELL_CELL.match(cell.source):
                 yield start + header.end(), cell.source[header.end() :], True
@@ -55,6 +57,7 @@ class Notebook:
                     yield start + match.start(2) + command.start(1), command[1], False
 
     def json_edits(self, edits: list[Edit]) -> Iterator[Edit]:
+        """Yield the edits to the notebook's JSON that carry out these edits to `text`."""
         for cell, start in zip(self._cells, self._starts, strict=False):
             end = start + len(cell.source)
             own = [
@@ -67,7 +70,7 @@ class Notebook:
                 yield Edit(cell.start, cell.end, _written_like(old, apply(cell.source, own)))
 
     def located(self, finding: Finding) -> Finding:
-        """The finding, with its line in the file and its cell in the message."""
+        """Return the finding with its line in the JSON file, and its cell in the message."""
         line = finding.line or 0
         for cell in self._cells if line else ():
             count = cell.source.count("\n") + 1
@@ -80,6 +83,7 @@ class Notebook:
 
 
 def python_text(text: str) -> str:
+    """Return the Python code of a notebook, given its JSON."""
     return Notebook(text).python()
 
 
@@ -103,6 +107,7 @@ def _code_cells(text: str) -> Iterator[Cell]:
 
 
 def _as_python(source: str) -> str:
+    """Return a cell's source at the same length, with IPython's own syntax masked."""
     source = source.replace("\r", " ")
     if source.startswith("%%"):
         end = (source + "\n").index("\n") if _PYTHON_CELL.match(source) else len(source)
@@ -116,6 +121,8 @@ def _as_python(source: str) -> str:
 
 
 def _written_like(old: str, source: str) -> str:
+    """Return `source` as JSON in the style of `old`: one string, or a list of lines."""
+
     def string(text: str) -> str:
         return json.dumps(text, ensure_ascii=old.isascii())
 

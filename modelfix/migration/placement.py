@@ -11,9 +11,11 @@ _LIBRARIES = sys.stdlib_module_names | {"horovod", "keras", "mxnet", "tensorflow
 
 @dataclass(frozen=True)
 class Placement:
-    """`level` counts the dots of a relative import. With `either`, `__package__` decides.
+    """The folder of a file's helper module, and the form of the import.
 
-    The helper also goes to the folders from which the file is `linked`, and so may be imported.
+    `level` counts the dots of a relative import. With `either`, the file tests `__package__` to
+    choose between a relative and an absolute import. `linked` has the folders that hold a symbolic
+    link to the file. They need a copy too, since the file may be imported from there.
     """
 
     folder: Path
@@ -23,10 +25,12 @@ class Placement:
 
     @property
     def folders(self) -> list[Path]:
+        """Every folder that gets a copy of the helper module."""
         return [self.folder, *sorted(self.linked)]
 
 
 def place_helper(path: Path, project: Project) -> Placement:
+    """Return where the helper module for the file at `path` goes, and how it is imported."""
     survey, folder = project.surveys[path], path.parent
     if survey.file.kind == "notebook":
         return Placement(folder)
@@ -51,7 +55,10 @@ def place_helper(path: Path, project: Project) -> Placement:
 
 
 def _imports_a_sibling(path: Path, project: Project) -> bool:
-    """By its bare name, which shows that the folder is on sys.path whenever the file runs."""
+    """Return whether the file imports a module of its own folder by its bare name.
+
+    Such an import shows that the folder is on sys.path whenever the file runs.
+    """
     names = {each.module[0] for each in project.surveys[path].imports if each.module}
     return any(
         path.with_name(f"{name}.py") in project.surveys
@@ -61,7 +68,10 @@ def _imports_a_sibling(path: Path, project: Project) -> bool:
 
 
 def _is_inner(folder: Path, top: Path, project: Project) -> bool:
-    """A stray `__init__.py` at the project's top does not make that a package."""
+    """Return whether the folder is a subpackage of its parent.
+
+    A stray `__init__.py` at the project's top does not make the top a package.
+    """
     if folder in project.links:  # Through the link, it has another parent.
         return False
     parent = folder.parent

@@ -31,7 +31,10 @@ _OWN_GPU_ONLY = re.compile(r"CUDA_VISIBLE_DEVICES\W{0,2} *=.*(local_?rank|locali
 
 
 def check_visible_gpus(text: str) -> Iterator[Finding]:
-    """BytePS selects the GPU with the number of the local rank, so that one must be visible."""
+    """Yield a warning for each line that sets CUDA_VISIBLE_DEVICES from the local rank.
+
+    BytePS selects the GPU whose index is the local rank, so that GPU must stay visible.
+    """
     for match in _OWN_GPU_ONLY.finditer(without_comments(text)):
         message = (
             "BytePS needs each rank to see all of its host's GPUs\n"
@@ -41,13 +44,17 @@ def check_visible_gpus(text: str) -> Iterator[Finding]:
 
 
 def describes_a_place(file: File) -> bool:
+    """Return whether a file of this kind can describe an image or an environment."""
     return file.kind in ("docker", "requirements", "shell", "yaml", "tox", "make")
 
 
 def check_place(
     file: File, text: str, fronts: Set[FrontEnd], has_helper: bool
 ) -> Iterator[Finding]:
-    """`fronts` are the front ends that the project's code has on BytePS."""
+    """Yield a warning for each sign that an environment has no GPU, or too old a Python.
+
+    `fronts` are the front ends that the project's code has on BytePS.
+    """
     text = without_comments(text)
     # The wheels of torch bring CUDA along, so a plain image says nothing against them.
     has_tensorflow = any("tensorflow" in front.imports for front in fronts)

@@ -29,7 +29,10 @@ Drafts = dict[Path, Draft]
 
 @dataclass(frozen=True)
 class Change:
-    """`old` is None for a new file, and `new` for one that is left as it is."""
+    """A file's bytes before and after the migration, and its findings.
+
+    `old` is None for a new file, and `new` is None for a file that is left as it is.
+    """
 
     file: File
     old: bytes | None
@@ -39,7 +42,10 @@ class Change:
 
 @dataclass(frozen=True)
 class Plan:
-    """`changes` has the helper modules first. The `stranded` programs cannot run after them."""
+    """All the changes of a migration, with the helper modules first.
+
+    `stranded` has the programs that cannot run after the changes, because their port is partial.
+    """
 
     changes: list[Change]
     files_read: int
@@ -47,6 +53,7 @@ class Plan:
 
 
 def plan(paths: Sequence[Path], jobs: int) -> Plan:
+    """Return the changes that would port the files under `paths`, using up to `jobs` processes."""
     files, skipped = find_files(paths)
     surveys = list(map(survey, files))
     code = [each for each in surveys if each.file.kind in ("python", "notebook")]
@@ -83,7 +90,10 @@ def _ports(drafts: Drafts) -> dict[Path, Port]:
 def _draft_code(
     project: Project, known: Contexts, contexts: dict[File, Context], targets: Targets, jobs: int
 ) -> Drafts:
-    """First each module by itself, then those that get `hvd` from another."""
+    """Return the drafts of the Python files and notebooks.
+
+    Each is first ported by itself. Then those that get `hvd` from another file are checked.
+    """
     drafts = {each.file.path: each for each in map_items(porting.draft_code, contexts, jobs)}
     tracking = crossing.must_track_init(project, _ports(drafts))
     again = {
@@ -116,6 +126,8 @@ def _draft_code(
 
 
 def _hold_back_for_broken_helpers(drafts: Drafts, contexts: dict[File, Context]) -> None:
+    """Block each file whose existing helper module is unreadable or out of date."""
+
     @cache
     def problem(path: Path, front: FrontEnd) -> str | None:
         try:
@@ -143,7 +155,10 @@ def _hold_back_for_broken_helpers(drafts: Drafts, contexts: dict[File, Context])
 def _draft_the_rest(
     surveys: Sequence[Survey], targets: Targets, switches: Switches, drafts: Drafts
 ) -> None:
-    """Launch lines and requirements follow the code that they start and serve."""
+    """Add the drafts of launch scripts, requirements and the other files that are not Python.
+
+    They come after the code, because their port depends on which code is left on Horovod.
+    """
 
     def setting(each: Survey, keep_horovod: bool) -> Setting:
         return Setting(partial(targets.of, each.file.path), keep_horovod, switches)
@@ -229,6 +244,7 @@ def _helper_changes(
 
 
 def _helper_change(file: File, front: FrontEnd, names: set[str]) -> Change:
+    """Return the change that creates a helper module, or appends the names that it lacks."""
     if not file.path.exists():
         return Change(file, None, helper_source(front, names).encode())
     old = file.path.read_bytes()

@@ -37,10 +37,12 @@ class Draft:
     port: Port
 
     def python(self) -> str:
+        """Return the file's text or, for a notebook, its Python code."""
         text = Source(self.data).text
         return Notebook(text).python() if text and self.file.kind == "notebook" else text
 
     def ported(self) -> bytes:
+        """Return the file's bytes with the port's edits applied."""
         source, edits = Source(self.data), self.port.edits
         if self.file.kind == "notebook":
             edits = list(Notebook(source.text).json_edits(edits))
@@ -48,11 +50,13 @@ class Draft:
 
 
 def unreadable(file: File, reason: str | None) -> Draft:
+    """Return a draft whose only finding is that the file cannot be read."""
     message = f"cannot be read: {reason}\nMend that, or list it in .gitignore."
     return Draft(file, b"", Port(findings=[at(UNREADABLE_SOURCE, None, message)]))
 
 
 def untouched(file: File) -> Draft:
+    """Read a file and return a draft without edits. It is blocked if the read fails."""
     try:
         return Draft(file, file.path.read_bytes(), Port())
     except OSError as error:
@@ -68,6 +72,7 @@ def text_of(file: File) -> str:
 
 
 def add_starters(draft: Draft, target_of: Callable[[str], Target], is_horovod: bool) -> None:
+    """Add a finding to the draft for each place where its Python launches a Horovod program."""
     from modelfix.migration.python.starters import check_starters, may_start_programs
 
     if may_start_programs(text := draft.python()):
@@ -75,7 +80,10 @@ def add_starters(draft: Draft, target_of: Callable[[str], Target], is_horovod: b
 
 
 def draft_code(file: File, context: Context) -> Draft:
-    """The Python of a module or a notebook. This is the slow part, and runs in parallel."""
+    """Return the port of the Python in a module or a notebook.
+
+    This is the slow step, so callers run it in parallel.
+    """
     from modelfix.migration.python.port import port_python
 
     draft = untouched(file)
@@ -85,6 +93,7 @@ def draft_code(file: File, context: Context) -> Draft:
 
 
 def draft_borrower(file: File, loan: Loan) -> Draft:
+    """Return the port of a file's uses of a front end that it gets from another file."""
     from modelfix.migration.python.borrowed import check_borrowed
 
     draft = untouched(file)
@@ -92,6 +101,7 @@ def draft_borrower(file: File, loan: Loan) -> Draft:
 
 
 def add_notebook_shell(draft: Draft, setting: Setting) -> None:
+    """Port a notebook's shell commands, and give every finding its cell and line in the file."""
     notebook = Notebook(Source(draft.data).text)
     for start, text, is_script in notebook.shell_parts():
         part = port_shell(text, replace(setting, is_file=is_script))
@@ -103,7 +113,7 @@ def add_notebook_shell(draft: Draft, setting: Setting) -> None:
 
 
 def keep_requirement(draft: Draft) -> None:
-    """While some code is left on Horovod, setup.py lists both libraries."""
+    """Change the edits of a setup.py so that it lists BytePS beside Horovod, not instead."""
     text, edits = Source(draft.data).text, draft.port.edits
     for edit in [each for each in edits if each.text == BYTEPS_REQUIREMENT]:
         edits.remove(edit)
@@ -113,6 +123,7 @@ def keep_requirement(draft: Draft) -> None:
 
 
 def draft_other(file: File, setting: Setting) -> Draft:
+    """Return the port of a file that is neither Python nor a notebook."""
     draft = untouched(file)
     if draft.port.is_blocked:
         return draft

@@ -1,4 +1,4 @@
-"""Which files import which, and so which can share a process."""
+"""The project's import graph, which tells what files can share a process."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,12 @@ _MOST_CANDIDATES = 3
 
 @dataclass(eq=False)
 class Group:
-    """Files that imports connect, in either direction."""
+    """Files that imports connect, in either direction, and what they use of Horovod.
+
+    `attributes` has the Horovod names that they read from any object. `holders_after_star` has the
+    variables that they read such names from and may have got by `import *`. `calls` counts the
+    files that use each name in `PLAIN_ONCE`, and `calls_in_libraries` only the imported files.
+    """
 
     members: list[Survey] = field(default_factory=list)
     fronts: list[FrontEnd] = field(default_factory=list)
@@ -26,6 +31,11 @@ class Group:
 
 
 class Project:
+    """The import graph of the Python files and notebooks.
+
+    `top_names` has the first part of every absolute import.
+    """
+
     def __init__(self, surveys: Sequence[Survey], links: Mapping[Path, set[Path]]) -> None:
         self.links = links
         self.surveys = {each.file.path: each for each in surveys}
@@ -62,17 +72,18 @@ class Project:
                 self._gather(path)
 
     def linked_as(self, path: Path) -> list[Path]:
-        """The links to a file that Python can import."""
+        """Return the symbolic links to a file under which Python can import it."""
         return sorted(link for link in self.links.get(path, ()) if link.suffix == ".py")
 
     def is_package(self, folder: Path) -> bool:
         return folder in self._modules or (folder / "__init__.py").exists()
 
     def neighbours(self, path: Path) -> set[Path]:
+        """Return the files that this one imports directly, and those that import it."""
         return self.imported[path] | {importer for importer, _ in self.importers[path]}
 
     def reach(self, path: Path) -> set[Path]:
-        """The file, and all that running it can import."""
+        """Return the file and every file that it imports, directly or not."""
         found, queue = {path}, [path]
         for each in queue:
             queue += self.imported[each] - found
@@ -80,7 +91,7 @@ class Project:
         return found
 
     def exported(self, path: Path) -> frozenset[str]:
-        """The module-level names that other files may take from this one."""
+        """Return the module-level names that other files may take from this one."""
         names = set[str]()
         for importer, statement in self.importers[path]:
             names |= {*statement.names, *self.surveys[importer].borrowed}
@@ -89,7 +100,10 @@ class Project:
         return frozenset(names)
 
     def shared_calls(self, path: Path) -> frozenset[str]:
-        """The once-only calls that another file may make in the same process."""
+        """Return the `PLAIN_ONCE` calls that another file may make in this file's process.
+
+        `init` also counts if any file of the group uses `is_initialized`.
+        """
         group = self.groups[path]
         others = group.calls if self.importers[path] else group.calls_in_libraries
         own = Counter(self.surveys[path].once_only_calls if self.importers[path] else ())
@@ -98,6 +112,7 @@ class Project:
         )
 
     def _targets(self, path: Path, statement: Import) -> Iterator[Path]:
+        """Yield the project's files that an import in `path` may load, parent packages included."""
         parts = (*statement.module, *statement.names)
         shortest = 0 if statement.level else 1  # A relative import also loads its own package.
         for length in range(shortest, len(parts) + 1):
@@ -112,6 +127,7 @@ class Project:
                     yield from (file for root, file in roots.items() if not self.is_package(root))
 
     def _gather(self, start: Path) -> None:
+        """Create the group of all files that imports connect with `start`."""
         group = self.groups[start] = Group()
         queue = [start]
         for path in queue:

@@ -30,14 +30,17 @@ _AFTER_IT = {
 
 @dataclass(frozen=True)
 class GuidedMigration(Migration):
-    """`cannot_run` has the programs that are on BytePS, or will be, and wait for the `steps`."""
+    """The result of a migration, with the work that is left for a person.
+
+    `cannot_run` has the programs that are on BytePS, or will be, and need the `steps` done first.
+    """
 
     steps: tuple[str, ...] = ()
     cannot_run: tuple[str, ...] = ()
 
 
 def steps_left(files: Sequence[FileMigration]) -> tuple[str, ...]:
-    """Return one sentence for each kind of work, with its places."""
+    """Return one sentence for each kind of work that is left, with its files and lines."""
     places = defaultdict[str, dict[str, None]](dict)
     for file in files:
         for finding in file.findings:

@@ -27,7 +27,10 @@ _ANY_ENTRY = re.compile(r"^[ \t]*(?:[\w-]+::)?horovod(?![\w.-]|\s*=\s*\[|:)", re
 
 
 def replacement(text: str, start: int, end: int, separator: str = "") -> Edit:
-    """Return the edit for an entry. It takes in the entry that an earlier run put before it."""
+    """Return the edit that replaces a Horovod requirement with BytePS.
+
+    If an earlier run put BytePS just before it, the edit covers both, so BytePS is listed once.
+    """
     gap = rf"""(?:{re.escape(separator)}|[\s"',-]*)"""
     earlier = re.search(rf"{re.escape(BYTEPS_REQUIREMENT)}{gap}\Z", text[:start])
     return Edit(earlier.start() if earlier else start, end, BYTEPS_REQUIREMENT)
@@ -36,7 +39,7 @@ def replacement(text: str, start: int, end: int, separator: str = "") -> Edit:
 def kept_or_replaced(
     text: str, span: tuple[int, int], separator: str, keep_horovod: bool, port: Port
 ) -> None:
-    """Port one entry. While something is left on Horovod, both libraries are listed."""
+    """Replace the Horovod requirement at `span` or, with `keep_horovod`, list BytePS beside it."""
     start, end = span
     if not keep_horovod:
         port.edits.append(replacement(text, start, end, separator))
@@ -47,6 +50,7 @@ def kept_or_replaced(
 
 
 def port_requirements(text: str, name: str, keep_horovod: bool) -> Port:
+    """Return the port of a list of packages. `name` is the name of its file."""
     port, done = Port(), set[int]()
     for match in _ENTRY.finditer(text):
         start, end = match.span("line" if match["line"] else "quoted")
@@ -66,7 +70,7 @@ def port_requirements(text: str, name: str, keep_horovod: bool) -> Port:
 
 
 def _is_dependency(text: str, offset: int, name: str) -> bool:
-    """In pyproject.toml, other strings are names and keywords."""
+    """Return whether the string at `offset` stands among the dependencies of a pyproject.toml."""
     keys = re.findall(r"^(?:\[([\w.-]+)\]|([\w-]+) *=)", text[:offset], re.M)
     table = next((table for table, _ in reversed(keys) if table), "")
     key = keys[-1][1] if keys else ""

@@ -98,4 +98,5 @@ BytePS needs CUDA and a GPU, where Horovod also ran on a CPU. The helpers need P
 
 
 def at(rule: Rule, line: int | None, message: str) -> Finding:
+    """Return an unfixed finding of the rule, on a line or, with None, for the whole file."""
     return replace(rule.unfixed(message), line=line)

@@ -40,9 +40,10 @@ IMAGE_ADVICE = (
 
 @dataclass(frozen=True)
 class Switches:
-    """What the project's own code does with such settings.
+    """What is needed to tell if a setting's value "horovod" is read by the project or a library.
 
-    `own` has the variables that it compares with "horovod". Those choose code that is ported.
+    `own` has the variables that the project's code compares with "horovod". Those select code that
+    is ported, so they are not reported.
     """
 
     own: frozenset[str] = frozenset()
@@ -57,7 +58,7 @@ class Switches:
         return bool(_SELECTOR.search(name)) and not self.own
 
     def findings(self, text: str) -> Iterator[Finding]:
-        """Report the settings in a text of any format. Comments are passed over."""
+        """Yield an error for each setting that selects Horovod, in any format, outside comments."""
         text = without_comments(text)
         for match in _SETTING.finditer(text):
             if self.selects(key := match["flag"] or match["key"]):
@@ -76,8 +77,10 @@ def without_comments(text: str) -> str:
 
 
 def selected(what: str, line: int) -> Finding:
+    """Return the error that the setting `what` selects Horovod in another library."""
     return at(HIDDEN_HOROVOD, line, f"{what} {_SELECTS}")
 
 
 def is_selection(finding: Finding) -> bool:
+    """Return whether the finding was made by `selected`."""
     return finding.message.endswith(_SELECTS)

@@ -14,11 +14,15 @@ _LIST = re.compile(r"^[ \t]*(?:COPY|ADD)\b(?:.*\\\n)*.*|\bpy[_-]modules *= *(?:\
 
 
 def may_list_files(file: File) -> bool:
+    """Return whether the file is a Dockerfile or packaging metadata, which can list modules."""
     return file.kind == "docker" or file.path.name in ("setup.py", "setup.cfg", "pyproject.toml")
 
 
 def missing_helpers(file: File, text: str, helper_of: Mapping[Path, str]) -> Iterator[Finding]:
-    """`helper_of` has the name of the helper module for each file that imports one."""
+    """Yield a warning for each listed file whose helper module the text does not name.
+
+    `helper_of` has the name of the helper module for each file that imports one.
+    """
     for match in _LIST.finditer(text):
         names = (word.removesuffix(".py") + ".py" for word in re.findall(r"[\w./-]+", match[0]))
         for name in names:

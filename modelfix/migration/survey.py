@@ -1,4 +1,4 @@
-"""A quick look at each file, for what other files must know of it. Only few are then parsed."""
+"""Scan each file with regular expressions, so that only the few that matter need to be parsed."""
 
 import re
 from dataclasses import dataclass, field
@@ -36,6 +36,11 @@ _IMPORT = re.compile(
 
 @dataclass(frozen=True)
 class Import:
+    """One imported name.
+
+    `from ..a.b import c as d` has level 2, module `("a", "b")`, names `("c",)` and alias `d`.
+    """
+
     level: int
     module: tuple[str, ...]
     names: tuple[str, ...]
@@ -44,6 +49,12 @@ class Import:
 
 @dataclass
 class Survey:
+    """What a quick scan found in one file.
+
+    `problem` says why it cannot be read. `mentions` says that its text hints at Horovod, MPI or a
+    launcher. `aliases` has the names that its imports of a front end bind.
+    """
+
     file: File
     problem: str | None = None
     mentions: bool = False
@@ -63,6 +74,7 @@ class Survey:
 
     @property
     def is_helper(self) -> bool:
+        """Whether the file has the name of a generated helper module."""
         return any(self.file.path.stem == front.helper for front in MODULES)
 
     @property
@@ -77,6 +89,7 @@ class Survey:
 
     @property
     def once_only_calls(self) -> set[str]:
+        """The names in `PLAIN_ONCE` that the file uses or imports."""
         return {
             name
             for holder, name, _ in self.uses
@@ -90,6 +103,7 @@ class Survey:
 
 
 def survey(file: File) -> Survey:
+    """Scan a file and return what was found. A failed read is recorded in `problem`."""
     result = Survey(file)
     try:
         size = file.path.stat().st_size
@@ -145,6 +159,7 @@ def _read_python(text: str, result: Survey) -> None:
 
 
 def _note_library(result: Survey, path: tuple[str, ...], bound: str) -> None:
+    """Record an import if it is of a front end of Horovod or BytePS, or of a helper module."""
     front = meaning(("horovod", *path[1:])).front
     if front and not front.whole and path[0] in ("horovod", "byteps"):
         (result.on_horovod if path[0] == "horovod" else result.on_byteps).append(front)

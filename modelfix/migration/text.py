@@ -13,7 +13,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def diff_text(migration: Migration) -> Text:
-    """For a terminal, which must not be sent the control characters in users' files."""
+    """Return the coloured diff, with the control characters in users' files made printable."""
     lines = "".join(file.diff for file in migration.files).replace("\r\n", "\n").split("\n")[:-1]
     return Text("\n").join(
         Text(printable(line.expandtabs()), _COLOURS.get(line[:1], "")) for line in lines
@@ -21,6 +21,7 @@ def diff_text(migration: Migration) -> Text:
 
 
 def summary_text(migration: GuidedMigration, checking: bool) -> Text:
+    """Return the report: the files changed, the findings, the totals and the steps left."""
     lines = []
     for file in migration.files:
         if file.status != "left" and (checking or migration.written):

@@ -11,12 +11,18 @@ from modelfix.migration.plan import Change
 
 
 class CannotWrite(Exception):
+    """Writing `change` failed, after `written` other files had been replaced."""
+
     def __init__(self, change: Change, reason: str | None, written: int) -> None:
         super().__init__(reason)
         self.change, self.written = change, written
 
 
 def write_all(changes: Sequence[Change]) -> None:
+    """Write each change to a temporary file, then rename them all into place.
+
+    Raise CannotWrite if that fails, or if a file has changed since it was read.
+    """
     parts, written = list[Path](), 0
     try:
         for change in changes:
@@ -39,6 +45,7 @@ def write_all(changes: Sequence[Change]) -> None:
 
 
 def _prepare(change: Change, part: Path) -> None:
+    """Write the new content to `part`, with the owner and mode of the file that it replaces."""
     with part.open("wb") as file:
         if change.old is not None:
             status = change.file.path.stat()

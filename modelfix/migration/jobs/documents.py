@@ -19,6 +19,7 @@ _LAUNCH_GOES_ON = re.compile(r"\s+(\\\s+)?(-|[<$\[]|\S*python|singularity|shifte
 
 
 def check_document(text: str, setting: Setting) -> Port:
+    """Return a port without edits that warns of a document's Horovod launch and install lines."""
     port = Port()
     for match in _COMMAND.finditer(text):
         command = re.sub(r"\s*\\\n\s*", " ", match["line"] or match["span"]).strip()

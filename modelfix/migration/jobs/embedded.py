@@ -15,9 +15,10 @@ _PLACEHOLDER = re.compile(r"\$\{FILLED(\d+)_\w*(?::\?)?\}|\$")
 
 @dataclass(frozen=True)
 class Dialect:
-    """`blank` matches what the tool fills in, and `dollar` is how it spells the shell's `$`.
+    """How a tool such as make substitutes values into a command.
 
-    `expand` returns what a blank is known to hold.
+    `blank` matches a placeholder that the tool fills in, and `expand` returns what one is known to
+    hold. `dollar` is how the tool spells the shell's `$`.
     """
 
     blank: re.Pattern[str]
@@ -26,7 +27,10 @@ class Dialect:
 
 
 def port_embedded(text: str, dialect: Dialect, setting: Setting) -> tuple[str, list[Finding]]:
-    """Return the new text, and the findings with lines that count from its start."""
+    """Return the ported command, and the findings with lines that count from its start.
+
+    The tool's placeholders are disguised as shell variables for the port, and restored after it.
+    """
     blanks = list[str]()
 
     def as_variable(match: re.Match[str]) -> str:
@@ -63,5 +67,5 @@ def word_edits(old: str, new: str) -> list[Edit]:
 
 
 def moved(findings: list[Finding], line: int) -> list[Finding]:
-    """Return the findings of a text that starts on `line` of its file."""
+    """Return the findings with the file's line numbers, for a text that starts on `line`."""
     return [replace(each, line=line + (each.line or 1) - 1) for each in findings]

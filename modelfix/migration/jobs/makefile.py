@@ -24,6 +24,7 @@ _LONGEST_EXPANSION = 10_000
 
 
 def port_makefile(text: str, setting: Setting) -> Port:
+    """Return the edits and findings that port a Makefile's recipes and variables."""
     # One byte for each character, so that the parser's offsets are the text's.
     source = re.sub(r"[^\x01-\x7f]", "_", text).encode() + b"\n"
     nodes = list(walk(Parser(Language(tree_sitter_make.language())).parse(source).root_node))
@@ -87,7 +88,10 @@ class _Makefile:
             self.port.edits.append(Edit(start, start + len(command), new))
 
     def _port_variable(self, name: str, start: int, value: str) -> None:
-        """`RUN = horovodrun -np 4` can be ported if each use goes on with a Horovod program."""
+        """Port a variable such as `RUN = horovodrun -np 4`, or report it.
+
+        It can be ported only if each use goes on with a Horovod program.
+        """
         launcher = ANY_LAUNCHER.search(value)
         reference = re.compile(rf"\$[({{](?:call +)?{re.escape(name)}[,)}}]")
         if not launcher:

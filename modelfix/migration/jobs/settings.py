@@ -23,7 +23,10 @@ MPI_JOB_ADVICE = (
 
 
 def check_settings(text: str, setting: Setting, launchers: bool = True) -> Port:
-    """Return a port without edits. With `launchers` off, launch lines are the caller's to check."""
+    """Return a port without edits, with an error for each use of Horovod in the text.
+
+    With `launchers` off, only settings and images are checked, and commands are left to the caller.
+    """
     if _OWN_REPORT.match(text):  # It quotes the lines that it reports.
         return Port()
     code = without_comments(text)

@@ -19,6 +19,7 @@ _ALLOWED = ("allowlist_externals", "whitelist_externals")
 
 
 def port_tox(text: str, setting: Setting) -> Port:
+    """Return the edits and findings that port the dependencies and commands of a tox.ini."""
     parser = configparser.RawConfigParser()
     try:
         parser.read_string(text)
@@ -78,7 +79,10 @@ def _lines(text: str, section: str, key: str) -> Iterator[tuple[int, str]]:
 
 
 def _allow_env(text: str, section: str, parser: configparser.RawConfigParser) -> Iterator[Edit]:
-    """tox runs no shell, so `env` sets the variables. It must be allowed to run that."""
+    """Yield the edit that lets a section run `env`, unless it already may.
+
+    The ported command needs `env` to set its variables, because tox runs no shell.
+    """
     for key in _ALLOWED:
         if span := _value_span(text, section, key):
             if not {"env", "*"} & {*parser[section][key].split()}:

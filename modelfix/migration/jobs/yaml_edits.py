@@ -51,7 +51,10 @@ def scalar_edits(text: str, node: ScalarNode, new: str) -> list[Edit] | None:
 
 
 def list_edits(text: str, items: Sequence[Item], new: Sequence[str]) -> list[Edit] | None:
-    """Return edits that give one list, or two that are read as one, new items. None if none do."""
+    """Return edits that replace the `items` with `new`, or None if the layout does not allow it.
+
+    The items may come from several lists that are read as one, such as `command` and `args`.
+    """
     old, edits = [node.value for _, node in items], list[Edit]()
     for tag, i, j, k, end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if tag == "equal":

@@ -41,6 +41,7 @@ _COMPOSE = Dialect(re.compile(rf"{_TEMPLATE}|\$\$|\$\{{[^}}]*\}}|\$\w+"), "$$")
 
 
 def port_yaml(text: str, setting: Setting) -> Port:
+    """Return the edits and findings that port the commands and package lists of a YAML file."""
     if not (
         re.search(r"horovod|(\b|_|open|intel)[op]?mpi|\bpmix?_|slurm_", text, re.I)
         or ANY_LAUNCHER.search(text)
@@ -114,7 +115,10 @@ class _File:
         self.port.findings.append(at(rule, node.start_mark.line + 1, message))
 
     def _is_mpi_job(self, node: Node) -> bool:
-        """Report a job whose ranks run in other pods or hosts than its launcher."""
+        """Return whether the node describes an MPI job, and report it if it may run Horovod.
+
+        Such a job cannot be ported, because its ranks run in other pods or hosts than its launcher.
+        """
         entries = _entries(node)
         distribution = _entries(entries.get("distribution"))
         mark = None
@@ -155,6 +159,7 @@ class _File:
                 self._line(each, is_container or self._dialect is _COMPOSE)
 
     def _line(self, node: ScalarNode, is_split: bool) -> None:
+        """Port a command that is one string. `is_split` says that no shell runs it."""
         inner = re.fullmatch(
             rf"""(?s)\s*{_SHELL.pattern} +-\w*c +(["'])(?P<script>.*)\3\s*""", node.value
         )
@@ -201,6 +206,7 @@ class _File:
             )
 
     def _packages(self, key: str, node: SequenceNode) -> None:
+        """Port Horovod in a list of pip packages, and report it in a list of conda packages."""
         items = [item for item in _items(node) if id(item[1]) not in self._seen]
         for _, item in items:
             if key in ("dependencies", "packages") and _CONDA_ENTRY.match(item.value):
@@ -230,6 +236,7 @@ class _File:
             self.port.findings += moved(found, line)
 
     def _add(self, edits: list[Edit] | None, node: Node) -> None:
+        """Add the edits or, given None, report that the value cannot be rewritten."""
         if edits is None:
             message = (
                 "the new command does not fit the layout of this value\n"

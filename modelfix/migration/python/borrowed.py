@@ -13,6 +13,7 @@ from modelfix.migration.python.syntax import Unparsable
 
 
 def check_borrowed(text: str, loan: Loan) -> Port:
+    """Return the findings and edits for a module's uses of a front end from another file."""
     try:
         code = Code(text)
     except Unparsable as error:

@@ -27,6 +27,8 @@ _TUNING = {"device", "device_dense", "device_sparse", "groups", "num_groups", "p
 
 
 class Call:
+    """One call of the Horovod function or class `name`, and its arguments by parameter."""
+
     def __init__(self, code: Code, node: cst.Call, front: FrontEnd, name: str) -> None:
         self._code, self._node, self._front, self._name = code, node, front, name
         self._is_open = any(argument.star for argument in node.args)
@@ -40,9 +42,11 @@ class Call:
 
     @property
     def is_schedule(self) -> bool:
+        """Whether the call creates a learning-rate callback."""
         return self._name in _SCHEDULES
 
     def findings(self) -> Iterator[Finding]:
+        """Yield a finding for each argument that is unsupported, has no effect or is ambiguous."""
         line, name = self._code.line(self._node), self._name
         known = {*self._signature[0], *self._signature[1]} if self._signature else None
         for keyword in self._keywords:
@@ -74,7 +78,10 @@ class Call:
             )
 
     def is_plain(self) -> bool:
-        """For a call that is made only once, unless it is a schedule's."""
+        """Return whether BytePS's own function does the same with these arguments.
+
+        Except for a learning-rate callback, that holds only if a process makes the call once.
+        """
         if self._is_open:
             return False
         if self.is_schedule:
@@ -87,11 +94,15 @@ class Call:
         return self._front.name == "torch" and bool(is_state)
 
     def named_arguments(self) -> list[Edit]:
-        """A schedule's arguments are named, since the two libraries order them differently."""
+        """Return edits that turn a learning-rate callback's positional arguments into keywords.
+
+        Horovod and BytePS order those parameters differently.
+        """
         starts = [self._code.span(each)[0] for each in self._positional if self.is_schedule]
         return [Edit(i, i, f"{name}=") for i, name in zip(starts, self._order, strict=False)]
 
     def _has_old_order(self) -> bool:
+        """Return whether a callback's arguments seem to be in the order before Horovod 0.21."""
         if not (self.is_schedule and self._positional):
             return False
         first, old_first = self._positional[0].value, _SCHEDULES[self._name].split()[0]
@@ -109,6 +120,7 @@ class Call:
         return not (is_telling or isinstance(first, cst.Integer | cst.Float))
 
     def _may_decay(self) -> bool:
+        """Return whether `multiplier` may be a number other than 1, with `initial_lr` given."""
         multiplier = self._values.get("multiplier")
         if multiplier is None or "initial_lr" not in self._values:
             return False

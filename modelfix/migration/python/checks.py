@@ -29,6 +29,11 @@ from modelfix.migration.rules import (
 
 
 class Checks:
+    """Checks imports and uses of Horovod, and adds the findings to a port.
+
+    `optional` names the functions and classes that the program reaches only through an option.
+    """
+
     def __init__(self, code: Code, port: Port, optional: frozenset[str]) -> None:
         self._code, self._findings, self._optional = code, port.findings, optional
 
@@ -37,6 +42,7 @@ class Checks:
         return is_conditional(self._code, node) or bool(around & self._optional)
 
     def imported(self, binding: Binding) -> bool:
+        """Report the problems of an import, and return whether it can be ported."""
         found, line = meaning(binding.path), self._code.line(binding.alias)
         is_package = found.front is DATA_SERVICE and not (found.name or found.in_submodule)
         if found.front and found.front.whole and (is_package or binding.value != binding.path):
@@ -55,6 +61,10 @@ class Checks:
         return False
 
     def used(self, front: FrontEnd, name: str, node: cst.CSTNode) -> bool:
+        """Report the problems of one use of `name`, and return whether to rewrite it.
+
+        A problem with an argument or an assertion is reported, but does not make the result False.
+        """
         code = self._code
         line, spelling = code.line(node), code.spelling(node)
         if name not in offered(front) or (name in OPTIONS and not self._is_behind_an_option(node)):
@@ -71,6 +81,6 @@ class Checks:
         return True
 
     def quoted_names(self, front: FrontEnd) -> frozenset[str]:
-        """The names that `getattr` and `hasattr` ask for."""
+        """Return the helper's names that this file passes to `getattr` or `hasattr`."""
         asked = re.findall(r"""(?:get|has)attr\([^,]+,\s*["'](\w+)""", self._code.text)
         return offered(front).intersection(asked)

@@ -17,6 +17,11 @@ from modelfix.migration.python.syntax import Unparsable, masked_python_2, syntax
 
 
 class Code:
+    """A module parsed with libcst. Raise Unparsable if the text is neither Python 3 nor 2.
+
+    `nodes` has its nodes in the order of the text, and `words` has every identifier.
+    """
+
     def __init__(self, text: str) -> None:
         self.text, self.is_python_2 = text, False
         # Mask undecodable bytes and form feeds for the parser, without moving any offset.
@@ -53,6 +58,7 @@ class Code:
         return self.span(node) if node in self._positions else (0, 0)
 
     def span(self, node: cst.CSTNode) -> tuple[int, int]:
+        """Return the offsets in the text at which the node starts and ends."""
         start, end = self._positions[node].start, self._positions[node].end
         last = len(self._starts)
         return (
@@ -64,18 +70,21 @@ class Code:
         return self._positions[node].start.line
 
     def spelling(self, node: cst.CSTNode) -> str:
+        """Return the node's source text."""
         return self.text[slice(*self.span(node))]
 
     def replace(self, node: cst.CSTNode, text: str) -> Edit:
+        """Return the edit that replaces the node with `text`."""
         return Edit(*self.span(node), text)
 
     def ancestors(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        """Yield the nodes that enclose this one, innermost first."""
         while node in self.parents:
             node = self.parents[node]
             yield node
 
     def chain(self, name: cst.Name) -> list[cst.Name | cst.Attribute]:
-        """For the `a` of `a.b.c`, the nodes of `a`, `a.b` and `a.b.c`."""
+        """Given the `a` of `a.b.c`, return the nodes of `a`, `a.b` and `a.b.c`."""
         nodes: list[cst.Name | cst.Attribute] = [name]
         for parent in self.ancestors(name):
             if not (isinstance(parent, cst.Attribute) and parent.value is nodes[-1]):
@@ -84,5 +93,6 @@ class Code:
         return nodes
 
     def call_of(self, node: cst.CSTNode) -> cst.Call | None:
+        """Return the call in which the node is the function, or None if it is not called."""
         parent = self.parents[node]
         return parent if isinstance(parent, cst.Call) and parent.func is node else None

@@ -9,6 +9,12 @@ from modelfix.migration.selection import Switches
 
 @dataclass(frozen=True)
 class Context:
+    """The facts about the rest of the project that porting one module needs.
+
+    `is_library` says that another file imports it. `exported` and `shared_calls` come from the
+    methods of `Project` with those names.
+    """
+
     placement: Placement
     # The front end of this module or, if it has none, of those that imports connect it with.
     front: FrontEnd | None
@@ -35,7 +41,11 @@ class Context:
 
 @dataclass(frozen=True)
 class Loan:
-    """The names under which another module's `hvd` arrives: `imported` surely, `holders` likely."""
+    """The front ends that a file may get from other files, and the names that hold them.
+
+    A name in `imported` certainly holds one, and a name in `holders` probably does. `optional` is
+    as in `Context`.
+    """
 
     fronts: tuple[FrontEnd, ...]
     imported: frozenset[str]

@@ -1,4 +1,4 @@
-"""Port or report the reads of the variables through which launchers tell a process its place."""
+"""Port or report reads of the environment variables that give a process its rank and size."""
 
 import re
 from dataclasses import dataclass
@@ -28,7 +28,11 @@ _EXPANDED = re.compile(rf"(?:\$\{{?|%\(|%q\{{|(?<!\$)\{{)({VARIABLE.pattern})")
 
 @dataclass(frozen=True)
 class _Read:
-    """`node` is the whole subscript, call or test. `source` spells `os.environ` or `os.getenv`."""
+    """A read of an environment variable.
+
+    `node` is the whole subscript, call or test. `source` is the file's spelling of `os.environ` or
+    `os.getenv`.
+    """
 
     node: cst.CSTNode
     source: str
@@ -36,10 +40,12 @@ class _Read:
     is_getenv: bool = False
 
     def is_set(self, name: str) -> str:
+        """Return the source of an expression that tests whether the variable is set."""
         name = f"{self.quote}{name}{self.quote}"
         return f"{self.source}({name})" if self.is_getenv else f"{name} in {self.source}"
 
     def number(self, place: Place) -> str:
+        """Return the source of an expression that computes `place` from bpslaunch's variables."""
         lookup = "({0}\\g<0>{0})" if self.is_getenv else "[{0}\\g<0>{0}]"
         return re.sub(r"\w+", f"int({self.source}{lookup.format(self.quote)})", _FORMULAS[place])
 
@@ -66,7 +72,10 @@ def port_variable(code: Code, node: cst.CSTNode, value: str, is_library: bool, p
 
 
 def _is_prefix(code: Code, node: cst.CSTNode, value: str) -> bool:
-    """Slurm still sets its variables, so only a name that is put together is in doubt."""
+    """Return whether the string may be the start of the name of a launcher's variable.
+
+    Slurm still sets its variables, so its prefix counts only where a name is built from it.
+    """
     if not _PREFIX.fullmatch(value):
         return False
     is_joined = isinstance(code.parents[node], cst.BinaryOperation | cst.FormattedString)
@@ -83,7 +92,7 @@ def _is_written(code: Code, node: cst.CSTNode) -> bool:
 
 
 def _edits(code: Code, node: cst.SimpleString, name: str, is_library: bool) -> list[Edit] | None:
-    """Return None if the string is not simply read from the environment, or tested for."""
+    """Return the edits that port a use of the variable, or None if it is no plain read or test."""
     if name in RENAMED:
         return [code.replace(node, node.value.replace(name, RENAMED[name]))]
     is_slurms = name.startswith("SLURM_")
@@ -113,6 +122,7 @@ def _edits(code: Code, node: cst.SimpleString, name: str, is_library: bool) -> l
 
 
 def _with_default(code: Code, call: cst.Call, head: str) -> list[Edit]:
+    """Return edits that turn `get(name, default)` into `head`, the default and a parenthesis."""
     start, end = code.span(call)
     if len(call.args) == 1:
         return [Edit(start, end, f"{head}None)")]

@@ -18,7 +18,10 @@ _NO_OPTION = re.compile(
 
 
 def is_conditional(code: Code, node: cst.CSTNode) -> bool:
-    """Whether a flag decides if the value is used: it is in a branch, a test or a table."""
+    """Return whether an option may decide if the node is used.
+
+    That is so in a branch, after an early exit, in a test, or in a collection of several values.
+    """
     for child, parent in pairwise([node, *code.ancestors(node)]):
         if isinstance(parent, cst.If) and _tests_an_option(code, parent):
             return True
@@ -47,11 +50,12 @@ def _leaves_on_an_option(code: Code, statement: cst.CSTNode) -> bool:
 
 
 def definitions_around(code: Code, node: cst.CSTNode) -> list[cst.FunctionDef | cst.ClassDef]:
+    """Return the functions and classes that enclose the node, innermost first."""
     return [n for n in code.ancestors(node) if isinstance(n, cst.FunctionDef | cst.ClassDef)]
 
 
 def runs_once(code: Code, node: cst.CSTNode, is_library: bool, depth: int = 0) -> bool:
-    """True only where the module shows that a process gets here once at most."""
+    """Return True only if the module shows that a process runs the node at most once."""
     parents = list(code.ancestors(node))
     if depth > _DEEPEST_CALL or any(isinstance(parent, _REPEATING) for parent in parents):
         return False
@@ -74,7 +78,7 @@ def runs_once(code: Code, node: cst.CSTNode, is_library: bool, depth: int = 0) -
 
 
 def is_only_tested(code: Code, node: cst.CSTNode) -> bool:
-    """Whether the value is only compared or taken as true or false, and goes nowhere."""
+    """Return whether the value is only compared or tested for truth, and not passed on."""
     parent = code.parents[node]
     if isinstance(parent, cst.BooleanOperation):
         is_guard = parent.left is node and isinstance(parent.operator, cst.And)
@@ -85,13 +89,14 @@ def is_only_tested(code: Code, node: cst.CSTNode) -> bool:
 
 
 def is_set_to_none(code: Code, name: cst.CSTNode) -> bool:
+    """Return whether the node is the target of an assignment of None."""
     target = code.parents[name]
     statement = code.parents[target] if isinstance(target, cst.AssignTarget) else None
     return isinstance(statement, cst.Assign) and code.spelling(statement.value) == "None"
 
 
 def receivers(code: Code, node: cst.CSTNode) -> set[str]:
-    """The names that take the value on: a variable, an attribute or a parameter."""
+    """Return the names of the variables, attributes or parameters that receive the value."""
     parent = code.parents[node]
     if isinstance(parent, cst.IfExp | cst.BooleanOperation):
         return receivers(code, parent)

@@ -8,7 +8,7 @@ _CATCH_IT = {"ValueError", "Exception", "BaseException"}
 
 
 def may_catch_value_error(text: str) -> bool:
-    """Return False only if no handler in the module can catch it."""
+    """Return False only if no handler in the module can catch a ValueError from Horovod."""
     if "except" not in text and not any(name in text for name in _CATCH_IT):
         return False
     try:

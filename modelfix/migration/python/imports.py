@@ -14,7 +14,7 @@ from modelfix.migration.python.variables import Statement, from_module
 
 @dataclass(frozen=True)
 class NewImport:
-    """`module` itself, or its `member`, bound to `alias` if there is one."""
+    """An import to write: of `module` itself or of its `member`, bound to `alias` if given."""
 
     module: str
     member: str | None = None
@@ -26,11 +26,14 @@ class NewImport:
 
     @property
     def entry(self) -> str:
+        """The text after the keyword `import`, such as `rank as get_rank`."""
         name = self.member or self.module
         return name if self.alias in (None, name) else f"{name} as {self.alias}"
 
 
 class Imports:
+    """Collects replacements for a module's imported names, and turns them into edits."""
+
     def __init__(self, code: Code, context: Context) -> None:
         self._code, self._placement = code, context.placement
         self._is_notebook = context.is_notebook
@@ -38,10 +41,12 @@ class Imports:
         self._dropped = set[cst.CSTNode]()
 
     def replace(self, statement: Statement, old: cst.CSTNode, *new: NewImport) -> None:
+        """Record that `old`, one name or the star in `statement`, is replaced by `new`."""
         self._dropped.add(old)
         self._new[statement] += new
 
     def edits(self) -> Iterator[Edit]:
+        """Yield the edits for all recorded replacements. Other imported names are kept."""
         seen = set[tuple[cst.CSTNode, NewImport]]()
         for statement in sorted(self._new, key=self._code.span):
             line = self._code.parents[statement]
@@ -87,6 +92,7 @@ class Imports:
         return [f"{origin}import {', '.join(kept)}"] if kept else []
 
     def _lines(self, new: list[NewImport], is_alone: bool, indent: str) -> list[str]:
+        """Return the imports as source. `is_alone` says that no statement shares their line."""
         plain = _statements([each for each in new if not each.is_helper], 0)
         helpers = [each for each in new if each.is_helper]
         if not (helpers and self._placement.either):

@@ -1,4 +1,7 @@
-"""mpi4py beside Horovod. Under bpslaunch, each process would be an MPI world of its own."""
+"""Port mpi4py where it is used beside Horovod.
+
+It cannot stay, because under bpslaunch each process would be an MPI world of its own.
+"""
 
 import libcst as cst
 
@@ -21,7 +24,10 @@ _INSTEAD |= {"Allreduce": "allreduce", "Reduce": "reduce", "Scatter": "scatter"}
 
 
 def port_mpi(code: Code, front: FrontEnd, port: Port, imports: Imports) -> None:
-    """Import mpi4py's names from the helper module, which stands for the package and for `MPI`."""
+    """Import mpi4py's names from the helper module, and report the uses that it cannot serve.
+
+    The helper module takes the place of both the package and its `MPI` module.
+    """
     followed, uses = MpiUses(code), list[Use]()
     for variable in imported_variables(code, "mpi4py"):
         uses += followed.of(variable)

@@ -1,4 +1,4 @@
-"""Follow mpi4py's modules and its world through a file, to the places where they are used."""
+"""Follow mpi4py's modules and COMM_WORLD through a file, to the places where they are used."""
 
 from collections.abc import Iterator
 
@@ -15,13 +15,17 @@ Use = tuple[Path, cst.CSTNode]
 
 
 class MpiUses:
-    """`carriers` are the names that hold the world or a module, and that other files could read."""
+    """Follows mpi4py's objects through assignments, arguments and returns.
+
+    `carriers` collects the names that hold COMM_WORLD or a module, and that other files could read.
+    """
 
     def __init__(self, code: Code) -> None:
         self._code, self._seen = code, set[cst.CSTNode]()
         self.carriers = set[str]()
 
     def of(self, variable: Variable) -> list[Use]:
+        """Return the uses of mpi4py that an imported variable leads to."""
         self.carriers.add(variable.name)
         return self.starting_at(variable.bindings[0].value, variable.uses)
 
@@ -67,6 +71,7 @@ class MpiUses:
         return None
 
     def _reads_of(self, target: cst.CSTNode, is_member: bool = False) -> list[cst.CSTNode]:
+        """Return the expressions in this file that read the variable or attribute `target`."""
         code = self._code
         name = code.spelling(target).rpartition(".")[2]
         scope = code.scopes.get(target) if isinstance(target, cst.Name) else None

@@ -18,6 +18,7 @@ from modelfix.migration.rules import NO_EQUIVALENT, RUN_DIFFERENTLY, at
 
 
 def port_python(text: str, context: Context) -> Port:
+    """Return the edits, findings and helper names that port a module's source to BytePS."""
     try:
         code = Code(text)
     except Unparsable as error:
@@ -36,7 +37,7 @@ def port_python(text: str, context: Context) -> Port:
 
 
 def _expand_stars(code: Code, context: Context, port: Port, imports: Imports) -> None:
-    """`from horovod.torch import *` becomes an import of the names that are used."""
+    """Replace `from horovod.torch import *` with an import of the names that are used."""
     for statement in import_statements(code):
         module = from_module(statement)
         if not isinstance(statement.names, cst.ImportStar):

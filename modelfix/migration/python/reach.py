@@ -14,9 +14,10 @@ from modelfix.migration.python.syntax import Unparsable
 
 
 def optional_definitions(text: str, program: Sequence[str]) -> frozenset[str]:
-    """Return the names of those in `text` that hold Adasum or `run`.
+    """Return the functions and classes that use Adasum or `run`, and that only an option reaches.
 
-    `program` has the texts of all the files that could use them, `text` among them.
+    They are looked for in `text`. `program` has the texts of all the files that could use them,
+    `text` among them.
     """
 
     @cache
@@ -59,7 +60,10 @@ def optional_definitions(text: str, program: Sequence[str]) -> frozenset[str]:
 
 
 def _references(code: Code, name: str) -> Iterator[cst.Name]:
-    """An import under another name counts, since the uses of that name are not followed."""
+    """Yield the nodes that refer to `name`.
+
+    An import under another name counts as a reference, since that other name is not followed.
+    """
     for node in code.nodes:
         if isinstance(node, cst.Name) and node.value == name:
             parent = code.parents[node]

@@ -23,6 +23,8 @@ from modelfix.migration.rules import ASSUMED_RELEASE, HIDDEN_HOROVOD, NO_EQUIVAL
 
 
 class Rewriter:
+    """Ports a module's Horovod imports and their uses, and records that in `port` and `imports`."""
+
     def __init__(self, code: Code, context: Context, port: Port, imports: Imports) -> None:
         self._code, self._context, self._port, self._imports = code, context, port, imports
         self._checks = Checks(code, port, context.optional)
@@ -36,10 +38,12 @@ class Rewriter:
         )
 
     def helper_alias(self, front: FrontEnd) -> str:
+        """Return the name to import the helper module as: `bps_compat`, or its full name."""
         is_taken = "bps_compat" in self._code.words or self._fronts - {front} or front.whole
         return front.helper if is_taken else "bps_compat"
 
     def rewrite(self) -> None:
+        """Port every variable that an import of Horovod binds, or report why it cannot be."""
         for variable in self._variables:
             meanings = [meaning(binding.value) for binding in variable.bindings]
             if not all(self._checks.imported(binding) for binding in variable.bindings):
@@ -56,7 +60,7 @@ class Rewriter:
                 self._port.findings.append(at(HIDDEN_HOROVOD, line, message))
 
     def _is_in_sight(self, variable: Variable) -> bool:
-        """Whether the variable is one module or None, and all its uses are in this file."""
+        """Return whether the variable holds one module or None, and is used only in this file."""
         code, name, value = self._code, variable.name, variable.bindings[0].value
         if any(binding.value != value for binding in variable.bindings) or not all(
             flow.is_set_to_none(code, node) for node in variable.other_assignments
@@ -76,13 +80,14 @@ class Rewriter:
         )
 
     def _meaning(self, value: tuple[str, ...], use: cst.Name) -> tuple[Meaning, cst.CSTNode]:
-        """What a use names, and the node that spells all of that name."""
+        """Return what a use refers to, and the node that spells that whole dotted name."""
         chain = self._code.chain(use)
         parts = [node.attr.value for node in chain if isinstance(node, cst.Attribute)]
         found = meaning((*value, *parts))
         return found, chain[max(found.length - len(value), 0)]
 
     def _rebind(self, variable: Variable) -> None:
+        """Keep the variable and its uses, and import it from BytePS or the helper module."""
         for binding in variable.bindings:
             found = meaning(binding.value)
             front = found.front or self._context.front
@@ -110,6 +115,7 @@ class Rewriter:
                     self._port.carriers |= flow.receivers(self._code, node)
 
     def _keep_arguments(self, front: FrontEnd, found: Meaning, node: cst.CSTNode) -> None:
+        """For a use that stays, ask the helper for its name, and name a callback's arguments."""
         assert found.name
         if found.name not in self._context.plain or self._port.handed_on:
             submodules = {"callbacks", "mpi_ops"} & offered(front) & self._code.words
@@ -118,6 +124,7 @@ class Rewriter:
             self._port.edits += Call(self._code, call, front, found.name).named_arguments()
 
     def _rewrite_uses(self, variable: Variable) -> None:
+        """Point each use at BytePS or the helper module, and import whichever is needed."""
         code, port, value = self._code, self._port, variable.bindings[0].value
         name = variable.name.replace("hvd", "bps").replace("horovod", "byteps")
         is_package = value == ("horovod",)
@@ -171,6 +178,10 @@ class Rewriter:
             self._imports.replace(binding.statement, binding.alias, *plain_import, *new)
 
     def _plain_spelling(self, front: FrontEnd, name: str, node: cst.CSTNode) -> str | None:
+        """Return BytePS's own name for this use, or None if it needs the helper module.
+
+        For a learning-rate callback, this also adds the edits that name its arguments.
+        """
         call_node = self._code.call_of(node)
         if name in self._context.plain:
             return name
@@ -185,6 +196,7 @@ class Rewriter:
         return name if name in PLAIN_ONCE and is_once and call.is_plain() else None
 
     def _package_attribute(self, package: str, name: str, node: cst.CSTNode) -> str:
+        """Return the source that replaces an attribute such as `horovod.__version__`."""
         if name != "__version__":
             return f"{package}.{name}"
         message = (

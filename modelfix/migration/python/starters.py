@@ -24,13 +24,17 @@ _String = cst.SimpleString | cst.FormattedStringText
 
 
 def may_start_programs(text: str) -> bool:
+    """Return whether the text names a launcher, or both a cloud service and MPI."""
     return bool(ANY_LAUNCHER.search(text) or (_CLOUD.search(text) and re.search("(?i)mpi", text)))
 
 
 def check_starters(
     text: str, target_of: Callable[[str], Target], is_horovod: bool
 ) -> list[Finding]:
-    """`is_horovod` says that the file itself is part of a Horovod program, which it may start."""
+    """Return an error for each launch command or cloud job that starts a Horovod program.
+
+    `is_horovod` says that the file is itself part of a Horovod program, which it may start.
+    """
     try:
         code = Code(text)
     except Unparsable as error:

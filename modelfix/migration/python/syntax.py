@@ -1,4 +1,4 @@
-"""Whether a text is Python, and Python 2 made readable for a parser of Python 3."""
+"""Check Python syntax, and mask Python 2 so that a Python 3 parser can read it."""
 
 import ast
 import re
@@ -19,16 +19,20 @@ _PYTHON_2 = re.compile(
 
 
 class Unparsable(Exception):
+    """The text cannot be parsed as Python."""
+
     def __init__(self, reason: str, line: int | None = None) -> None:
         super().__init__(reason)
         self.line = line
 
     def finding(self) -> Finding:
+        """Return the error to report for the file."""
         message = f"cannot be parsed: {self}\nMend that, and run migrate again."
         return at(UNREADABLE_SOURCE, self.line, message)
 
 
 def syntax_complaint(text: str) -> Unparsable | None:
+    """Return the reason why this interpreter cannot parse the text, or None if it can."""
     try:
         with warnings.catch_warnings(action="ignore"):
             ast.parse(text)
@@ -42,6 +46,10 @@ def syntax_complaint(text: str) -> Unparsable | None:
 
 
 def masked_python_2(text: str) -> str:
+    """Return the text with Python 2 syntax replaced by Python 3 of the same length.
+
+    The result is only for parsing: it reads the same names, but does not mean the same.
+    """
     return _PYTHON_2.sub(_as_python_3, text)
 
 

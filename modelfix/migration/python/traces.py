@@ -32,6 +32,7 @@ _NOT_PORTED_IF_WRAPPED = {
 
 
 def port_traces(code: Code, context: Context, port: Port) -> None:
+    """Port or report the strings, attributes and other libraries' classes that involve Horovod."""
     for node in code.nodes:
         if isinstance(node, cst.SimpleString | cst.FormattedStringText):
             if not isinstance(code.parents[node], cst.Expr):
@@ -89,11 +90,13 @@ def _key_of(code: Code, node: cst.CSTNode) -> str | None:
 
 
 def _is_a_label(code: Code, node: cst.CSTNode) -> bool:
+    """Return whether a string in setup.py is a keyword, tag or package, not a requirement."""
     owner = next((n for n in code.ancestors(node) if isinstance(n, cst.Arg | cst.Assign)), None)
     return bool(owner and re.match(r"(keywords|packages|tags)\b", code.spelling(owner), re.I))
 
 
 def _chooses_horovod(code: Code, node: cst.CSTNode, value: str) -> bool:
+    """Return whether the string names Horovod in a dynamic import or as a back end."""
     argument = next((n for n in code.ancestors(node) if isinstance(n, cst.Arg)), None)
     if argument is None or not re.fullmatch(r"horovod(\.[\w.{}%]*)?", value):
         return False
@@ -105,6 +108,7 @@ def _chooses_horovod(code: Code, node: cst.CSTNode, value: str) -> bool:
 
 
 def _method(code: Code, node: cst.Attribute, context: Context) -> Iterator[Finding]:
+    """Yield a finding if the helper's optimizers lack the attribute, or treat it differently."""
     name = node.attr.value
     is_mxnet = context.front and context.front.name == "mxnet"
     is_doubtful = name in _NOT_PORTED_IF_WRAPPED or (name == "_allreduce_grads" and not is_mxnet)
@@ -120,12 +124,13 @@ def _method(code: Code, node: cst.Attribute, context: Context) -> Iterator[Findi
 
 
 def _is_wrapped(code: Code, holder: cst.CSTNode) -> bool:
+    """Return whether the file assigns the result of a `Distributed...()` call to `holder`."""
     name = re.escape(code.spelling(holder))
     return bool(re.search(rf"(?<![\w.]){name}\s*=\s*[\w.]*Distributed[A-Z]\w*\(", code.text))
 
 
 def _foreign_classes(code: Code, context: Context) -> Iterator[Finding]:
-    """Such as tensorpack's HorovodTrainer, where tensorpack is not part of the project."""
+    """Yield an error for each call of another library's Horovod class, such as HorovodTrainer."""
     for node in code.nodes:
         if isinstance(node, cst.Call):
             name = code.spelling(node.func).rpartition(".")[2]

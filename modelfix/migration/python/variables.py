@@ -14,7 +14,10 @@ Statement = cst.Import | cst.ImportFrom
 
 @dataclass(frozen=True)
 class Binding:
-    """`import a.b` loads `path`, but its variable `a` stands for `value`."""
+    """One imported name. `path` is what the import loads, and `value` what its variable holds.
+
+    They differ for `import a.b`, which loads `a.b` but binds `a`.
+    """
 
     statement: Statement
     alias: cst.ImportAlias
@@ -24,6 +27,8 @@ class Binding:
 
 @dataclass
 class Variable:
+    """A name in one scope, with the imports that bind it, its other assignments and its reads."""
+
     name: str
     scope: Scope
     bindings: list[Binding] = field(default_factory=list)
@@ -32,6 +37,7 @@ class Variable:
 
 
 def imported_variables(code: Code, library: str) -> list[Variable]:
+    """Return the variables that imports from `library` bind. Star imports are left out."""
     variables: dict[tuple[Scope, str], Variable] = {}
     for statement in import_statements(code):
         for name, binding in _bindings(statement):
@@ -59,7 +65,10 @@ def import_statements(code: Code) -> list[Statement]:
 
 
 def from_module(statement: Statement) -> tuple[str, ...]:
-    """What follows `from`. It starts with an empty part if it is relative."""
+    """Return the parts of the module after `from`, or nothing for a plain `import`.
+
+    A relative import starts with an empty part.
+    """
     if isinstance(statement, cst.Import):
         return ()
     module = tuple(dotted(statement.module).split(".")) if statement.module else ()
@@ -67,7 +76,7 @@ def from_module(statement: Statement) -> tuple[str, ...]:
 
 
 def accesses(code: Code) -> list[tuple[cst.Name, Scope]]:
-    """Each name that is read, with the scope that reads it, in the order of the text."""
+    """Return each name that is read, with the scope that reads it, in the order of the text."""
     found = {}
     for scope in filter(None, set(code.scopes.values())):
         for access in scope.accesses:

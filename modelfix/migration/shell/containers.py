@@ -47,14 +47,18 @@ _SYNTAX |= {"docker": _DOCKER, "podman": _DOCKER}
 
 @dataclass(frozen=True)
 class Container:
-    """`length` counts the words that enter the image. It is 0 for a command without one."""
+    """The words at the start of a command that enter a container.
+
+    `length` counts them, and is 0 without a container. `shares_the_host` says that the container
+    sees the host's variables and network.
+    """
 
     length: int = 0
     shares_the_host: bool = True
 
 
 def container_of(words: Sequence[str]) -> Container:
-    """Read the start of the command that each rank runs."""
+    """Return the container that a command enters. Raise CannotPort if its words are unclear."""
     name = _NAME.fullmatch(unquoted(words[0])) if words else None
     container = _read(_SYNTAX[name[1]], words) if name else Container()
     if found := RUNS_AN_IMAGE.search(" ".join(words[container.length :])):
@@ -63,6 +67,7 @@ def container_of(words: Sequence[str]) -> Container:
 
 
 def cannot_enter(what: str) -> CannotPort:
+    """Return the error for a way of entering a container that cannot be followed."""
     return CannotPort(f"bpslaunch must run in the image, and {what} cannot be followed{_ADVICE}")
 
 

@@ -22,6 +22,7 @@ _OTHER_SOURCES = re.compile(
 
 
 def port_dockerfile(text: str, setting: Setting) -> Port:
+    """Return the port of RUN, CMD and ENTRYPOINT, with an error for a Horovod image or clone."""
     port, setting = Port(), replace(setting, is_file=False)
     for match in _INSTRUCTION.finditer(text):
         if not ("horovod" in match[2].lower() or ANY_LAUNCHER.search(match[2])):
@@ -45,6 +46,7 @@ def port_dockerfile(text: str, setting: Setting) -> Port:
 
 
 def _exec_form(command: str) -> list[str] | None:
+    """Return the words of a command that is written as a JSON list, or None if it is not."""
     try:
         words = json.loads(command.replace("\\\n", ""))
     except ValueError:

@@ -16,6 +16,10 @@ _SHARED_SWITCH = re.compile("HOROVOD_(WITH(OUT)?_(TENSORFLOW|PYTORCH|MXNET)|(NCC
 
 
 def port_install(text: str, command: Node, keep_horovod: bool, port: Port) -> None:
+    """Replace Horovod with BytePS in a `pip install`, or add BytePS with `keep_horovod`.
+
+    Any other installer is reported.
+    """
     spelling = text[command.start_byte : command.end_byte]
     for word in command.named_children:
         start, end = word.start_byte, word.end_byte
@@ -31,6 +35,7 @@ def port_install(text: str, command: Node, keep_horovod: bool, port: Port) -> No
 
 
 def _build_switches(text: str, command: Node) -> Iterator[Edit]:
+    """Yield edits that rename the HOROVOD_ build variables that BytePS shares, and drop others."""
     for word, following in pairwise(command.named_children):
         start = word.start_byte
         if word.type == "variable_assignment" and text.startswith("HOROVOD_", start):

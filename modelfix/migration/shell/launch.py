@@ -15,7 +15,7 @@ QUOTE_DEFINITION = (
 
 
 def is_safe(word: str) -> bool:
-    """Whether a second shell reads the word's value as that same word."""
+    """Return whether the word is unchanged when bpslaunch passes it through a second shell."""
     return bool(re.fullmatch(r"""[\w@%+=:,./~-]+|(["'])[\w@%+=:,./-]+\1""", word, re.A))
 
 
@@ -24,7 +24,10 @@ def _quoted(value: str) -> str:
 
 
 def _processes(layout: Layout) -> list[str]:
-    """One process for each visible device, bound to no cores: that fails on small machines."""
+    """Return the assignments that make bpslaunch start one process for each GPU.
+
+    Binding to cores is turned off, because it fails on small machines.
+    """
     if layout.gpus.isdecimal():
         devices = ",".join(map(str, range(int(layout.gpus))))
         return [f"NVIDIA_VISIBLE_DEVICES={devices}", "BYTEPS_NUMA_ON=0"]
@@ -37,7 +40,7 @@ def _processes(layout: Layout) -> list[str]:
 
 
 def one_host(layout: Layout) -> list[str]:
-    """A single host needs neither scheduler nor server."""
+    """Return the assignments for a launch on one host, which needs no scheduler or server."""
     return [*_processes(layout), "DMLC_ROLE=worker", "DMLC_NUM_WORKER=1", "DMLC_WORKER_ID=0"]
 
 
@@ -49,8 +52,9 @@ def many_hosts(
     command: str,
     slurm: Steps | None,
 ) -> list[str]:
-    """Return the lines of a subshell. Slurm starts every host's share, or else each host runs them.
+    """Return the lines of a subshell that starts the scheduler, the servers and the workers.
 
+    With `slurm`, srun starts the processes on every host. Without it, each host must run the lines.
     `bpslaunch` is that word, after those that enter a container if there is one.
     """
     # The shell's own `time` must come before any assignment.

@@ -14,7 +14,11 @@ _LOCAL = ("localhost", "127.0.0.1")
 
 @dataclass(frozen=True)
 class Layout:
-    """`hosts` is "1" for this host alone. `check` is a test that the numbers fit together."""
+    """The number of hosts, and of GPUs on each, as shell text.
+
+    `hosts` is "1" for a single host. `names` has the hosts' names if the line lists them. `check`
+    is a shell test that the numbers fit together.
+    """
 
     hosts: str
     gpus: str
@@ -24,7 +28,10 @@ class Layout:
 
 
 def batch_system_of(script: str, launcher: str) -> BatchSystem | None:
-    """The system whose allocation the launcher fills. horovodrun knows only LSF's."""
+    """Return the batch system whose allocation the launcher fills, or None.
+
+    horovodrun knows only LSF's allocations.
+    """
     if re.search(r"^#BSUB", script, re.M):
         return "lsf"
     if "horovodrun" in launcher:
@@ -36,6 +43,7 @@ def batch_system_of(script: str, launcher: str) -> BatchSystem | None:
 
 
 def layout_of(launch: Launch, batch_system: BatchSystem | None) -> Layout:
+    """Return the hosts and GPUs that a launch uses. Raise CannotPort if the hosts are unequal."""
     count, per_host = _required(launch.count), _required(launch.per_host)
     entries = [entry.rpartition(":") for entry in (launch.hosts or "").split(",") if entry]
     if entries and all(_is_literal(entry) for entry in entries):
@@ -57,6 +65,7 @@ def layout_of(launch: Launch, batch_system: BatchSystem | None) -> Layout:
 def _shared_out(
     hosts: str, count: str | None, per_host: str | None, gpus: str, first: str
 ) -> Layout:
+    """Return a layout that divides the ranks evenly among hosts counted at run time."""
     if count is None:
         return Layout(hosts, per_host or gpus, first)
     check = f"[ $(({count} % DMLC_NUM_WORKER)) = 0 ]"
@@ -69,6 +78,7 @@ def _is_literal(entry: tuple[str, str, str]) -> bool:
 
 
 def _listed(entries: list[tuple[str, str, str]], count: str | None, per_host: str | None) -> Layout:
+    """Return the layout for hosts that the line lists, each as `name` or `name:slots`."""
     slots: dict[str, int] = {}
     for name, colon, number in entries:
         host = name if colon else number
@@ -102,7 +112,7 @@ def _listed(entries: list[tuple[str, str, str]], count: str | None, per_host: st
 
 
 def _required(value: str | None) -> str | None:
-    """An unset variable would count as 0 in arithmetic."""
+    """Return a count as shell text that fails if its variable is unset, rather than give 0."""
     if value and value.isdecimal() and int(value) > 1 << 20:
         raise CannotPort(f"{value} ranks are too many\nCheck the number.")
     return value and re.sub(r"^\$(?:(\w+)|\{(\w+)\})$", r"${\1\2:?}", value)

@@ -27,6 +27,7 @@ def _outside(pattern: re.Pattern[str], text: str, spans: Spans) -> Iterator[re.M
 
 
 def hidden_launches(text: str, target: Target, handled: Spans) -> Iterator[Finding]:
+    """Yield an error for each launcher outside the `handled` spans that may start Horovod."""
     for match in _outside(ANY_LAUNCHER, text, handled):
         is_direct = re.fullmatch(DIRECT_LAUNCHERS, match[1]) or match[1] == "flux"
         if is_horovods(match[1]) or (
@@ -37,12 +38,13 @@ def hidden_launches(text: str, target: Target, handled: Spans) -> Iterator[Findi
 
 
 def images(text: str, prose: Spans) -> Iterator[Finding]:
+    """Yield an error for each Horovod image that is named outside the `prose` spans."""
     for match in _outside(IMAGE, text, prose):
         yield at(HIDDEN_HOROVOD, line_of(text, match.start()), IMAGE_ADVICE)
 
 
 def lost_variables(text: str, target: Target, comments: Spans) -> Iterator[Finding]:
-    """Report the reads of variables that bpslaunch does not set for each rank."""
+    """Yield an error for each read of a variable that bpslaunch does not set for each rank."""
     is_job = bool(re.search(r"^#SBATCH|bpslaunch", text, re.M) or ANY_LAUNCHER.search(text))
     for match in _outside(VARIABLE, text, comments):
         name, before = match[0], text[max(match.start() - 16, 0) : match.start()]

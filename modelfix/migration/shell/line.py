@@ -29,7 +29,10 @@ _SPLIT_AGAIN = (
 
 
 class Line:
-    """The command `node` of a script. Its `words` hold the launcher at `index`."""
+    """A shell command that holds a launcher, at `words[index]`.
+
+    After `port`, `needs_function` says whether the script must define the quoting function.
+    """
 
     def __init__(
         self, text: str, node: Node, words: list[Node], index: int, setting: Setting, port: Port
@@ -39,7 +42,10 @@ class Line:
         self.needs_function = False
 
     def port(self, target: Target) -> bool:
-        """Add the edit, and return whether there is one. Raise CannotPort if there should be."""
+        """Add the edit that turns the command into bpslaunch, and return whether there is one.
+
+        Raise CannotPort if the command may start a Horovod program but cannot be converted.
+        """
         launcher, *rest = map(self._spelling, self._words[self._index :])
         is_certain = "horovodrun" in launcher or target.is_known_horovod
         if (rest and rest[0] in _INQUIRIES) or not (is_certain or target.may_be_horovod):
@@ -174,6 +180,7 @@ class Line:
 
 
 def _cautions(launch: Launch, layout: Layout, batch: str | None, is_stored: bool) -> Iterator[str]:
+    """Yield a message for each way in which the new command must be run differently."""
     if layout.hosts != "1" and batch != "slurm":
         yield (
             "bpslaunch does not log in to other hosts\n"
@@ -192,7 +199,10 @@ def _stands_alone(command: Node) -> bool:
 
 
 def _is_cut_by_a_redirection(command: Node) -> bool:
-    """In `train.py > log --epochs 3`, the parser counts the last words to the redirection."""
+    """Return whether arguments follow a redirection, as in `train.py > log --epochs 3`.
+
+    The parser takes those words for part of the redirection.
+    """
     siblings = [] if _stands_alone(command) or not command.parent else command.parent.children
     targets = (each.children_by_field_name("destination") for each in siblings)
     return any(a.end_byte < b.start_byte for words in targets for a, b in pairwise(words))

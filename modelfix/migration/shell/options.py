@@ -34,12 +34,16 @@ _NO_VALUE = """
 
 
 class CannotPort(Exception):
-    """The reason, and on a second line the advice."""
+    """A launch line cannot be ported. The message has the reason, then advice on a second line."""
 
 
 @dataclass
 class Launch:
-    """Values are shell text, as the script spells them."""
+    """A launcher's options. The values are shell text, as the script spells them.
+
+    `count` is the number of ranks. `variables` has the assignments to pass on to them, and
+    `dropped` the options whose loss gets a warning. `length` counts the words that are options.
+    """
 
     count: str | None = None
     hosts: str | None = None
@@ -52,11 +56,16 @@ class Launch:
 
 
 def unquoted(word: str) -> str:
+    """Return the word without its enclosing quotes. Single quotes around a `$` are kept."""
     return word[1:-1] if re.fullmatch(r""""[^"]*"|'[^'$]*'""", word) else word
 
 
 def read_options(words: Sequence[str], script: str) -> Launch:
-    """`words` follow the launcher's name. `length` says how many of them are options."""
+    """Return the options at the start of `words`, the words after the launcher's name.
+
+    `script` is searched for variables that hold options. Raise CannotPort for an option that is
+    unknown, unsupported or hidden.
+    """
     launch, rest = Launch(), list(words)
     while rest:
         if rest[0] == "--":
@@ -98,7 +107,10 @@ def _take_option(launch: Launch, rest: list[str]) -> None:
 
 
 def _stored_options(word: str, script: str) -> list[str] | None:
-    """The options in a variable that is set once, or to nothing that bears on the result."""
+    """Return the options that the variable `word` holds, or None if they are not known.
+
+    A variable with several possible values gives an empty list if none of them affects the port.
+    """
     variable = re.fullmatch(r"\$(\w+)|\$\{(\w+)\}", word)
     name = variable and (variable[1] or variable[2])
     found = list(re.finditer(rf'(?:\bexport +)?\b{name}\+?=(?:"([^"]*)"(?!\S))?', script))
@@ -114,6 +126,7 @@ def _stored_options(word: str, script: str) -> list[str] | None:
 
 
 def _holds_options(word: str, following: str) -> bool:
+    """Return whether a word with a variable in it seems to hold options, not the program."""
     if re.search(r"python|\.(py|sh)\b", word, re.I):
         return False
     known = {*_COUNT, *_HOSTS, "x", "mca"}
@@ -123,6 +136,7 @@ def _holds_options(word: str, following: str) -> bool:
 
 
 def _note(launch: Launch, name: str, value: str, second: str = "") -> None:
+    """Record an option in `launch`, if it affects the port."""
     plain = unquoted(value)
     if name in _COUNT:
         launch.count = plain

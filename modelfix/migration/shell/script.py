@@ -31,6 +31,7 @@ _DIRECT = re.compile(rf"(?:\S*/)?(?:{DIRECT_LAUNCHERS})(?!\S)")
 
 
 def port_shell(text: str, setting: Setting) -> Port:
+    """Return the edits and findings that port a shell script, or a single command, to BytePS."""
     return _Script(text, setting).port
 
 
@@ -123,7 +124,7 @@ class _Script:
         return bool(is_horovod) and "bpslaunch" not in command
 
     def _stored_command(self, node: Node) -> None:
-        """`RUN="horovodrun -np 4 python train.py"`, to be run later as `$RUN`."""
+        """Port a launch line stored in a variable, as in `RUN="horovodrun -np 4 python a.py"`."""
         start, inner = node.start_byte + 1, self._spelling(node)[1:-1]
         is_assigned = node.parent is not None and node.parent.type == "variable_assignment"
         words = inner.replace("\\\n", "").split()
@@ -149,6 +150,7 @@ class _Script:
 
 
 def walk(root: Node) -> Iterator[Node]:
+    """Yield the node and all its descendants, in the order of the text."""
     stack = [root]
     while stack:
         node = stack.pop()

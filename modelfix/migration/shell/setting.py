@@ -9,9 +9,12 @@ from modelfix.migration.shell.targets import Target
 
 @dataclass(frozen=True)
 class Setting:
-    """`is_file` says that the text is a whole script, which can take a function and subshells.
+    """The surroundings of a piece of shell text.
 
-    A command that `is_stored` gets more arguments later. One without a shell is only split up.
+    `target_of` tells what a command starts. `keep_horovod` says that Horovod must stay installed.
+    `is_file` says that the text is a whole script, which can take a function and subshells. A
+    command that `is_stored` gets more arguments later. Without `has_shell`, the command is only
+    split into words, and no shell expands it.
     """
 
     target_of: Callable[[str], Target]

@@ -13,7 +13,7 @@ _PLACING = ("--ntasks-per-gpu", "--tres-per-task", "--ntasks-per-socket", "--con
 
 @dataclass
 class Steps:
-    """More options for the workers' srun and the servers', and what the workers' ranks see."""
+    """Extra srun options for the workers and servers, and the variables to set for the ranks."""
 
     worker: list[str] = field(default_factory=list)
     server: list[str] = field(default_factory=list)
@@ -21,7 +21,11 @@ class Steps:
 
 
 def read_srun(words: Sequence[str], script: str) -> Launch:
-    """Only a line that starts every task of its own script's allocation can be ported."""
+    """Return the options of an srun line, whose first word is the launcher.
+
+    Raise CannotPort unless it is a plain srun that starts every task of its own script's
+    allocation.
+    """
     launch, rest = Launch(), list(words[1:])
     while rest:
         option, equals, value = rest[0].partition("=")
@@ -54,7 +58,7 @@ def per_task(script: str, launch: Launch) -> dict[str, str]:
 
 
 def steps_of(script: str, launch: Launch) -> Steps:
-    """Give each host's one worker task what all of that host's tasks had."""
+    """Return srun options that give one task on each host the CPUs and GPUs of all its ranks."""
     options, steps = header(script), Steps()
     if placing := next((name for name in _PLACING if name in options), None):
         raise CannotPort(

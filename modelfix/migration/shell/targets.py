@@ -14,10 +14,12 @@ from modelfix.migration.shell.containers import RUNS_AN_IMAGE
 
 @dataclass(frozen=True)
 class Target:
-    """`left` names a file of the program that stays on Horovod.
+    """What is known of the program that a command starts.
 
-    `is_suspect` says that it may use Horovod, in a project where some code does. `wrapper` names
-    a shell script on the way to the program that enters a container.
+    `is_known_horovod` says that it is in the project and uses Horovod or BytePS. `may_be_horovod`
+    also holds for an unknown program that may be Python, and `is_suspect` narrows that to projects
+    where some code uses either library. `left` names a file of the program that stays on Horovod.
+    `wrapper` names a shell script on the way to the program that enters a container.
     """
 
     is_known_horovod: bool
@@ -28,8 +30,10 @@ class Target:
 
 
 class Targets:
+    """Finds the program that a command starts."""
+
     def __init__(self, project: Project, left: Set[Path], scripts: Mapping[Path, str]) -> None:
-        """`scripts` has the text of each shell script."""
+        """`left` has the files left on Horovod, and `scripts` the text of each shell script."""
         self._project, self._left, self._scripts = project, left, scripts
         # A script with a launcher of its own starts ranks, and is not one.
         self._wrappers = {
@@ -45,7 +49,10 @@ class Targets:
         self._serves_others = cache(self._wraps_only_other_programs)
 
     def of(self, script: Path, command: str) -> Target:
-        """mpirun also starts programs that have nothing to do with Horovod."""
+        """Return what is known of the program that `command`, in the file `script`, starts.
+
+        Callers need this because mpirun also starts programs that have nothing to do with Horovod.
+        """
         files = self.files(script, command)
         wrapper = next(
             (p.name for p in files if RUNS_AN_IMAGE.search(self._wrappers.get(p, ""))), None
@@ -93,6 +100,7 @@ class Targets:
         )
 
     def _find(self, script: Path, name: str) -> list[Path]:
+        """Return the files that `name` may mean, preferring one beside or above the script."""
         parts = tuple(part for part in name.split("/") if part not in ("", ".", ".."))
         same_name = self._by_name[parts[-1]] if parts else []
         for folder in script.parents:
@@ -102,6 +110,7 @@ class Targets:
         return same_ending if same_ending or name.endswith("/__main__.py") else same_name
 
     def _program_of(self, path: Path) -> tuple[bool, str | None]:
+        """Return whether a program uses Horovod or BytePS, and a file of it left on Horovod."""
         reach = [self._project.surveys[each] for each in self._project.reach(path)]
         left = sorted(each.file.path.name for each in reach if each.file.path in self._left)
         uses = bool(left) or any(each.imports_horovod or each.on_byteps for each in reach)
