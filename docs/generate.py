@@ -7,9 +7,9 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
-from modelfix.exporters.mxnet.not_lowered import REASONS
-from modelfix.exporters.mxnet.operators import FAMILIES, LOWERINGS
-from modelfix.exporters.mxnet.registry import DType, Lowering
+from modelfix.formats.mxnet.operators.families import FAMILIES, LOWERINGS
+from modelfix.formats.mxnet.operators.not_lowered import REASONS
+from modelfix.formats.mxnet.operators.registry import DType, Lowering
 from modelfix.rules import RULES
 
 NOTICE = "<!-- Made by docs/generate.py. Change the code, and run that. -->"

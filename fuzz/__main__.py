@@ -16,7 +16,7 @@ def main() -> None:
     with atheris.instrument_imports(include=["modelfix"]):
         target = import_module(f"fuzz.{sys.argv[1]}")
         # modelfix imports these on first use, which would be too late to instrument them.
-        for module in ("modelfix.pipeline", "modelfix.exporters.mxnet"):
+        for module in ("modelfix.pipeline", "modelfix.formats.mxnet.operators"):
             import_module(module)
     with tempfile.TemporaryDirectory(prefix="modelfix-fuzz-") as name:
         seeds, work = Path(name, "seeds"), Path(name, "work")

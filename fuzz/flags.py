@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import modelfix
-from modelfix.faults import INTERNAL_ERROR
-from modelfix.options import parse_constants, parse_pairs
+from modelfix.core.faults import INTERNAL_ERROR
+from modelfix.core.options import parse_constants, parse_pairs
 
 MODEL = Path(__file__).parents[1] / "samples/model.json"
 SEEDS = [

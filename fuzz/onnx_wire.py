@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from modelfix.findings import Refusal
-from modelfix.importers.onnx import load
-from modelfix.importers.onnx.wire import read_skeleton
+from modelfix.core.findings import Refusal
+from modelfix.core.onnx_wire import read_skeleton
+from modelfix.formats.onnx.importer import load
 
 
 def _seed(size: int) -> bytes:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from modelfix.findings import Refusal
-from modelfix.importers.mxnet.params import V1, V2, V3, params_bytes, read_params
+from modelfix.core.findings import Refusal
+from modelfix.formats.mxnet.importer.params import V1, V2, V3, params_bytes, read_params
 
 # A sparse array may be gigabytes of zeros.
 MOST_CHUNKS = 4

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import modelfix
-from modelfix.exporters.mxnet.operators import LOWERINGS
-from modelfix.faults import INTERNAL_ERROR
+from modelfix.core.faults import INTERNAL_ERROR
+from modelfix.formats.mxnet.operators.families import LOWERINGS
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 MODELS = (("scopes-symbol.json", "scopes-0000.params"), ("model.json", "model.params"))

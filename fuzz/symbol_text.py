@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from modelfix.findings import Refusal
-from modelfix.importers.mxnet.symbol import read_symbol
-from modelfix.importers.mxnet.symbol_writer import symbol_bytes
+from modelfix.core.findings import Refusal
+from modelfix.formats.mxnet.importer.symbol import read_symbol
+from modelfix.formats.mxnet.importer.symbol_writer import symbol_bytes
 
 SEEDS = [
     (Path(__file__).parents[1] / "samples/twins-symbol.json").read_bytes(),

@@ -4,9 +4,8 @@ The names below are the public API. The modules behind them are not.
 """
 
 from modelfix.api import check, explain, inspect, repair, validate
-from modelfix.findings import Finding, Refusal, Rule, UsageError
-from modelfix.migration.api import migrate
-from modelfix.results import (
+from modelfix.core.findings import Finding, Refusal, Rule, UsageError
+from modelfix.core.results import (
     Assumption,
     Divergence,
     Export,
@@ -19,6 +18,7 @@ from modelfix.results import (
     TensorInfo,
     Validation,
 )
+from modelfix.migration.api import migrate
 
 __all__ = [
     "Assumption",

@@ -8,12 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from modelfix.findings import Rule, UsageError
-from modelfix.options import Device, InputRequest, Options
-from modelfix.results import Inspection, Report
+from modelfix.core.findings import Rule, UsageError
+from modelfix.core.options import Device, InputRequest, Options
+from modelfix.core.results import Inspection, Report
 
 if TYPE_CHECKING:
-    from modelfix.jobs import Command
+    from modelfix.running.jobs import Command
 
 AnyPath = str | PathLike[str]
 
@@ -91,7 +91,7 @@ def inspect(
     path: AnyPath, *, params: AnyPath | None = None, progress: Callable[[str], None] | None = None
 ) -> Inspection:
     """Describe one model. Raises `Refusal` if it cannot be read."""
-    from modelfix.inspection import inspect_model
+    from modelfix.running.inspection import inspect_model
 
     return inspect_model(Path(path), Path(params) if params else None, progress or _silence)
 
@@ -112,10 +112,10 @@ def _run(
     command: "Command", paths: Sequence[AnyPath], given: dict[str, Any], known: frozenset[str]
 ) -> Report:
     """A keyword overrides a model's own settings, and those override the file's general ones."""
-    from modelfix.batch import Batch
-    from modelfix.discovery import identity
     from modelfix.formats import ONNX
-    from modelfix.settings import Settings, read_settings
+    from modelfix.running.batch import Batch
+    from modelfix.running.discovery import identity
+    from modelfix.running.settings import Settings, read_settings
 
     if unknown := given.keys() - known:
         raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(unknown))}")

@@ -8,19 +8,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelfix import faults
-from modelfix.analysis.details import drawings, renames
-from modelfix.analysis.weights import weight_faults
-from modelfix.assumptions import left_open, warning_for
-from modelfix.findings import Finding, Refusal
+from modelfix.core import faults
+from modelfix.core.assumptions import left_open, warning_for
+from modelfix.core.details import drawings, renames
+from modelfix.core.findings import Finding, Refusal
+from modelfix.core.graph import Model, Role
+from modelfix.core.interface import Inference, Lowered, Progress
+from modelfix.core.options import Options
+from modelfix.core.results import Assumption, Details, LayerError, ModelReport, Validation, Verdict
+from modelfix.core.weight_faults import weight_faults
 from modelfix.formats import format_of, model_name
 from modelfix.formats.base import Format
-from modelfix.graph import Model, Role
-from modelfix.interface import Inference, Lowered, Progress
-from modelfix.options import Options
-from modelfix.output_folder import OutputFolder
-from modelfix.results import Assumption, Details, LayerError, ModelReport, Validation, Verdict
 from modelfix.rules import exit_code
+from modelfix.running.output_folder import OutputFolder
 from modelfix.transforms import transform
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
-from modelfix import faults
-from modelfix.analysis.tensorflow import faults as tensorflow_faults
-from modelfix.findings import Finding, Rule, UsageError, listed
+from modelfix.core import faults
+from modelfix.core.findings import Finding, Rule, UsageError, listed
+from modelfix.formats.tensorflow import faults as tensorflow_faults
 from modelfix.migration import rules as migration_rules
 from modelfix.transforms.steps import steps_in
 
@@ -14,7 +14,7 @@ RULES = sorted(
         *(
             s.rule
             for f in ("mxnet", "onnx", "tensorflow")
-            for s in steps_in(f"modelfix.transforms.{f}")
+            for s in steps_in(f"modelfix.formats.{f}.transforms")
         ),
         *(
             rule

@@ -3,8 +3,8 @@
 from typing import Unpack
 
 from modelfix import api
+from modelfix.core.results import ModelReport
 from modelfix.reports.text import report_text
-from modelfix.results import ModelReport
 
 __all__ = ["assert_valid_export"]
 

@@ -5,7 +5,7 @@ import typer
 from modelfix import api
 from modelfix.commands import flags
 from modelfix.commands.models import run_command
-from modelfix.options import DEFAULT_OPSET
+from modelfix.core.options import DEFAULT_OPSET
 
 
 def check(

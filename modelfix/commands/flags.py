@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from modelfix.options import DEFAULT_OPSET, DEFAULT_TIMEOUT, OPSETS
+from modelfix.core.options import DEFAULT_OPSET, DEFAULT_TIMEOUT, OPSETS
 
 
 class Format(StrEnum):

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from modelfix.commands.flags import AsFormat, Format, ReportFile, flag
 from modelfix.commands.output import chosen_format, clear_errors, deliver
-from modelfix.results import Migration
+from modelfix.core.results import Migration
 
 Sources = Annotated[
     list[Path],

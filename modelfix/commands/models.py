@@ -8,16 +8,16 @@ import typer
 
 from modelfix.commands.flags import Format
 from modelfix.commands.output import chosen_format, clear_errors, deliver
-from modelfix.options import parse_constants, parse_pairs
+from modelfix.core.options import parse_constants, parse_pairs
+from modelfix.core.results import Report
 from modelfix.reports import text
 from modelfix.reports.progress import showing_progress
-from modelfix.results import Report
 
 
 def run_command(
     function: Callable[..., Report], context: typer.Context, checking: bool = False
 ) -> None:
-    from modelfix.settings import nearest_settings
+    from modelfix.running.settings import nearest_settings
 
     # Only the flags that were typed, since the others must not override the settings.
     flags = {

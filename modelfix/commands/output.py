@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.text import Text
 
 from modelfix.commands.flags import Format
-from modelfix.findings import Refusal, UsageError
+from modelfix.core.findings import Refusal, UsageError
+from modelfix.core.results import Result
 from modelfix.reports import text
 from modelfix.reports.file import write_report
 from modelfix.reports.json import as_json
-from modelfix.results import Result
 
 _BY_SUFFIX = {".json": "json", ".xml": "junit", ".sarif": "sarif", ".html": "html", ".htm": "html"}
 

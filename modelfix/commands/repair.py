@@ -9,7 +9,7 @@ from modelfix import api
 from modelfix.commands import flags
 from modelfix.commands.flags import flag
 from modelfix.commands.models import run_command
-from modelfix.options import DEFAULT_OPSET
+from modelfix.core.options import DEFAULT_OPSET
 
 
 def repair(

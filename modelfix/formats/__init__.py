@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from modelfix.formats.base import Format
-from modelfix.formats.mxnet import MXNetFormat
-from modelfix.formats.onnx import OnnxFormat
-from modelfix.formats.tensorflow import TensorFlowFormat
+from modelfix.formats.mxnet.format import MXNetFormat
+from modelfix.formats.onnx.format import OnnxFormat
+from modelfix.formats.tensorflow.format import TensorFlowFormat
 
 ONNX = OnnxFormat()
 # MXNet comes last, and takes the files that no name gives away.

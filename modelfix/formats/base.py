@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from modelfix.findings import Finding
-from modelfix.graph import Model
-from modelfix.interface import Inference, Lowered
-from modelfix.options import Options
-from modelfix.results import Inspection
+from modelfix.core.findings import Finding
+from modelfix.core.graph import Model
+from modelfix.core.interface import Inference, Lowered
+from modelfix.core.options import Options
+from modelfix.core.results import Inspection
 
 if TYPE_CHECKING:
     from modelfix.validation.references import Reference

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelfix.findings import UsageError, counted
+from modelfix.core.findings import UsageError, counted
+from modelfix.core.results import FileMigration
 from modelfix.migration.rules import CANNOT_WRITE_SOURCE, at
-from modelfix.results import FileMigration
 
 if TYPE_CHECKING:
     from modelfix.migration.plan import Change

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from modelfix.findings import Finding, listed
+from modelfix.core.findings import Finding, listed
 from modelfix.migration.discovery import File
 from modelfix.migration.edits import Port, line_of
 from modelfix.migration.helpers import asks_if_initialized, mpi_names, offered, world_members

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pathspec import GitIgnoreSpec
 
-from modelfix.findings import UsageError
+from modelfix.core.findings import UsageError
 
 Kind = Literal[
     "python",

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.horovod import FrontEnd
 
 _CODECS = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}

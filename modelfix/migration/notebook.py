@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.edits import Edit, apply, line_of
 from modelfix.migration.python.syntax import syntax_complaint
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Set
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.discovery import File
 from modelfix.migration.edits import line_of
 from modelfix.migration.horovod import FrontEnd

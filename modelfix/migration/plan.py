@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from modelfix.findings import Finding, listed
+from modelfix.core.findings import Finding, listed
 from modelfix.migration import crossing, places, porting, shipping
 from modelfix.migration.contexts import Contexts
 from modelfix.migration.discovery import File, find_files

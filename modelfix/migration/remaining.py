@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from modelfix.findings import listed
+from modelfix.core.findings import listed
+from modelfix.core.results import FileMigration, Migration
 from modelfix.migration import porting, rules
 from modelfix.migration.porting import Draft
 from modelfix.migration.project import Project
 from modelfix.migration.shell.targets import Targets
-from modelfix.results import FileMigration, Migration
 
 # In the order in which they are best done. An earlier step can uncover more work for a later one.
 _BEFORE_THE_NEXT_RUN = {

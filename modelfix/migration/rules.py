@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from modelfix.findings import Finding, Rule
+from modelfix.core.findings import Finding, Rule
 
 UNREADABLE_SOURCE = Rule(
     "MF501",

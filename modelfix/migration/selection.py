@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.edits import line_of
 from modelfix.migration.horovod import BYTEPS_REQUIREMENT
 from modelfix.migration.rules import HIDDEN_HOROVOD, at

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.discovery import File
 from modelfix.migration.edits import line_of
 from modelfix.migration.rules import RUN_DIFFERENTLY, at

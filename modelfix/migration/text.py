@@ -4,10 +4,10 @@ from collections import Counter
 
 from rich.text import Text
 
-from modelfix.findings import counted, listed
+from modelfix.core.findings import counted, listed
+from modelfix.core.results import Migration
 from modelfix.migration.remaining import GuidedMigration
 from modelfix.reports.text import findings_text, printable
-from modelfix.results import Migration
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modelfix.results import DrawnNode, LayerError
+from modelfix.core.results import DrawnNode, LayerError
 
 BOX_WIDTH, BOX_HEIGHT, GAP, LABEL_LENGTH = 176, 40, 26, 24
 PLOT_WIDTH, PLOT_HEIGHT, MARGIN = 720, 220, 48

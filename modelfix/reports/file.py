@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from modelfix.findings import UsageError
-from modelfix.results import Inspection, Migration, Result
+from modelfix.core.findings import UsageError
+from modelfix.core.results import Inspection, Migration, Result
 
 _NO_REPORTS = (".onnx", ".npz", ".params", ".pb", ".pbtxt", ".meta", ".py", ".ipynb", ".toml")
 
 
 def write_report(file: Path, content: str, result: Result) -> None:
-    from modelfix.output_folder import write_whole
+    from modelfix.running.output_folder import write_whole
 
     if file.is_file() and (file.suffix.lower() in _NO_REPORTS or _is_own(file, result)):
         raise UsageError(f"--report {file} is a model's file or a source, and was left as it is")

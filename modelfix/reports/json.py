@@ -4,7 +4,7 @@ import json
 from dataclasses import fields
 from typing import Any
 
-from modelfix.results import UNLISTED, Result
+from modelfix.core.results import UNLISTED, Result
 
 SCHEMA = 1
 

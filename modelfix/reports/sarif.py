@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from modelfix.findings import Finding, Rule
+from modelfix.core.findings import Finding, Rule
 from modelfix.reports.subjects import Subject, printable_lines
 from modelfix.rules import find_rule
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rich.text import Text
 
-from modelfix.findings import Finding, Severity, counted
+from modelfix.core.findings import Finding, Severity, counted
+from modelfix.core.results import Inspection, Migration, ModelReport, Result
 from modelfix.reports import text
-from modelfix.results import Inspection, Migration, ModelReport, Result
 
 
 @dataclass(frozen=True)

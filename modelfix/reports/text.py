@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from modelfix.findings import Finding, Rule, counted, listed, shape_text
-from modelfix.results import Inspection, ModelReport, Report, TensorInfo, Unreached, Validation
+from modelfix.core.findings import Finding, Rule, counted, listed, shape_text
+from modelfix.core.results import Inspection, ModelReport, Report, TensorInfo, Unreached, Validation
 
 FINDINGS_OF_A_RULE = 10
 SIZES_SHOWN = 2

@@ -4,12 +4,12 @@ A transform yields findings, and knows nothing of files or terminals. After it a
 trained. What it must know of a format, it asks of the `Model`.
 """
 
-from modelfix.findings import Finding
-from modelfix.graph import Model
-from modelfix.options import Options
+from modelfix.core.findings import Finding
+from modelfix.core.graph import Model
+from modelfix.core.options import Options
 from modelfix.transforms.steps import run_steps, steps_in
 
 
 def transform(model: Model, options: Options) -> list[Finding]:
     """Repair the model in place."""
-    return run_steps(steps_in(f"{__name__}.{model.format}"), model, options)
+    return run_steps(steps_in(f"modelfix.formats.{model.format}.transforms"), model, options)

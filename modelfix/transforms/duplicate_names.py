@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from modelfix.analysis.names import Namespace
-from modelfix.findings import Finding, Rule, counted, listed
-from modelfix.graph import Graph, Model, Value
-from modelfix.options import Options
+from modelfix.core.findings import Finding, Rule, counted, listed
+from modelfix.core.graph import Graph, Model, Value
+from modelfix.core.options import Options
+from modelfix.transforms.names import Namespace
 from modelfix.transforms.steps import step
 
 RULE = Rule(

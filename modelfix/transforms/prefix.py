@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from modelfix.findings import Finding, Rule, counted, listed
-from modelfix.graph import Model, Role
-from modelfix.options import Options
+from modelfix.core.findings import Finding, Rule, counted, listed
+from modelfix.core.graph import Model, Role
+from modelfix.core.options import Options
 from modelfix.transforms.steps import step
 
 RULE = Rule(

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from modelfix.faults import WRONG_OPTION
-from modelfix.findings import Finding, Refusal, Rule, counted, listed
-from modelfix.graph import Model
-from modelfix.options import Options
+from modelfix.core.faults import WRONG_OPTION
+from modelfix.core.findings import Finding, Refusal, Rule, counted, listed
+from modelfix.core.graph import Model
+from modelfix.core.options import Options
 from modelfix.transforms.steps import step
 
 RULE = Rule(

@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from modelfix.analysis.readings import Candidate, Reading, assumed_by_order, readings
-from modelfix.findings import Finding, Rule, counted, listed
-from modelfix.graph import Model, Node, Role
-from modelfix.options import Options
-from modelfix.results import Assumption
+from modelfix.core.findings import Finding, Rule, counted, listed
+from modelfix.core.graph import Model, Node, Role
+from modelfix.core.options import Options
+from modelfix.core.results import Assumption
+from modelfix.transforms.readings import Candidate, Reading, assumed_by_order, readings
 from modelfix.transforms.rename import renamed
 from modelfix.transforms.steps import step
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from modelfix.analysis.blocks import shared_blocks
-from modelfix.analysis.names import Namespace
-from modelfix.findings import Finding, Rule, counted, listed
-from modelfix.graph import Model
-from modelfix.options import Options
+from modelfix.core.findings import Finding, Rule, counted, listed
+from modelfix.core.graph import Model
+from modelfix.core.options import Options
+from modelfix.transforms.blocks import shared_blocks
+from modelfix.transforms.names import Namespace
 from modelfix.transforms.steps import step
 
 RULE = Rule(

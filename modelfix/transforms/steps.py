@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from modelfix.findings import Finding, Rule
-from modelfix.graph import Model
-from modelfix.options import Options
+from modelfix.core.findings import Finding, Rule
+from modelfix.core.graph import Model
+from modelfix.core.options import Options
 
 # Takes the model, of its own format's class, and changes it in place.
 Transform = Callable[[Any, Options], Iterator[Finding]]

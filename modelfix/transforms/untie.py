@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from modelfix.analysis.names import Namespace
-from modelfix.faults import WRONG_OPTION
-from modelfix.findings import Finding, Refusal, Rule, counted, listed
-from modelfix.graph import Model, Node, Role, Value
-from modelfix.options import Options
+from modelfix.core.faults import WRONG_OPTION
+from modelfix.core.findings import Finding, Refusal, Rule, counted, listed
+from modelfix.core.graph import Model, Node, Role, Value
+from modelfix.core.options import Options
+from modelfix.transforms.names import Namespace
 from modelfix.transforms.steps import step
 
 RULE = Rule(

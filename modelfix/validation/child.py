@@ -27,9 +27,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from modelfix.faults import out_of_time
-from modelfix.isolation import ending_of
-from modelfix.options import DEFAULT_TIMEOUT
+from modelfix.core.faults import out_of_time
+from modelfix.core.options import DEFAULT_TIMEOUT
+from modelfix.core.processes import ending_of
 
 Arrays = list[NDArray[Any]]
 Facts = dict[str, Any]

@@ -6,17 +6,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from modelfix.options import Options
-from modelfix.validation import diagnosis
+from modelfix.core.options import Options
 from modelfix.validation.child import ChildError, patience
-from modelfix.validation.compare import (
-    Difference,
-)
-from modelfix.validation.reading import Reading
+from modelfix.validation.comparison import diagnosis
+from modelfix.validation.comparison.compare import Difference
+from modelfix.validation.comparison.rounding import Noise, measure_noise
 from modelfix.validation.recording import Recording
-from modelfix.validation.rounding import Noise, measure_noise
 from modelfix.validation.runner import LARGEST_NOISE, Runner, Sample
-from modelfix.validation.samples import Recipe, Sampler
+from modelfix.validation.samples.reading import Reading
+from modelfix.validation.samples.sampler import Recipe, Sampler
 from modelfix.validation.trial import Trial, side_by_side
 
 # The source is run with its last bits changed up to this many times.

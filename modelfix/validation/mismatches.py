@@ -1,14 +1,14 @@
 """The findings for an export that differs from its reference, or does not run."""
 
-from modelfix import faults
-from modelfix.findings import Finding, counted, listed
-from modelfix.results import Divergence, Validation
+from modelfix.core import faults
+from modelfix.core.findings import Finding, counted, listed
+from modelfix.core.results import Divergence, Validation
 from modelfix.validation.child import REJECTED, ChildError
-from modelfix.validation.compare import Difference
-from modelfix.validation.divergence import Location
+from modelfix.validation.comparison.compare import Difference
+from modelfix.validation.comparison.divergence import Location
 from modelfix.validation.evidence import Evidence
 from modelfix.validation.trial import Trial
-from modelfix.validation.witness import Witness
+from modelfix.validation.witness.smallest import Witness
 
 
 def does_not_run(trial: Trial, error: ChildError, has_data: bool) -> Finding:

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from modelfix.faults import BAD_DATA, CANNOT_WRITE, INTERFACE_MISMATCH
-from modelfix.findings import Refusal, listed, shape_text
-from modelfix.importers.files import impostor
-from modelfix.output_folder import write_whole
-from modelfix.results import Assumption, Export, TensorInfo
+from modelfix.core.faults import BAD_DATA, CANNOT_WRITE, INTERFACE_MISMATCH
+from modelfix.core.files import impostor
+from modelfix.core.findings import Refusal, listed, shape_text
+from modelfix.core.results import Assumption, Export, TensorInfo
+from modelfix.running.output_folder import write_whole
 
 Named = dict[str, NDArray[Any]]
 

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from modelfix.options import Options
+from modelfix.core.options import Options
 from modelfix.validation.child import CRASHED, REJECTED, Arrays, ChildError, Facts, patience
-from modelfix.validation.compare import (
+from modelfix.validation.comparison.compare import (
     DEFAULT_RTOL,
     FLOAT16_RTOL,
     Difference,
     Tolerance,
     layout_difference,
 )
-from modelfix.validation.kinds import UNIT
-from modelfix.validation.parts import compare_parts
+from modelfix.validation.comparison.parts import compare_parts
+from modelfix.validation.comparison.rounding import Noise
 from modelfix.validation.recording import Named, Recording
-from modelfix.validation.rounding import Noise
 from modelfix.validation.runtime import NO_DEVICE
-from modelfix.validation.samples import Recipe
+from modelfix.validation.samples.kinds import UNIT
+from modelfix.validation.samples.sampler import Recipe
 from modelfix.validation.trial import Result, Trial
 
 # Noise widens the tolerance up to this share of an output's largest value.

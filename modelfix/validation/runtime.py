@@ -8,7 +8,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from modelfix.findings import shape_text
+from modelfix.core.findings import shape_text
 from modelfix.validation.child import (
     CRASHED,
     REJECTED,
@@ -147,7 +147,7 @@ def _variant(validation: str, path: Path, variant: str) -> Any:
 def _check(path: Path) -> None:
     import onnx
 
-    from modelfix.analysis.onnx.protos import hide_external_data
+    from modelfix.core.onnx_protos import hide_external_data
 
     try:
         onnx.checker.check_model(path, full_check=True)
@@ -182,7 +182,7 @@ def _measure(path: Path, sample: Arrays) -> dict[str, int]:
     import onnx
     import onnxruntime
 
-    from modelfix.analysis.onnx.protos import all_graphs
+    from modelfix.core.onnx_protos import all_graphs
     from modelfix.validation import session as ort
 
     model, folder = ort.read_model(path)

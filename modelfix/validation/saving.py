@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from modelfix.faults import CANNOT_COMPARE, CANNOT_WRITE
-from modelfix.findings import Refusal
-from modelfix.validation.compare import DEFAULT_RTOL
+from modelfix.core.faults import CANNOT_COMPARE, CANNOT_WRITE
+from modelfix.core.findings import Refusal
+from modelfix.validation.comparison.compare import DEFAULT_RTOL
 from modelfix.validation.evidence import Evidence
 from modelfix.validation.recording import write_recording
 from modelfix.validation.runner import Sample

@@ -16,7 +16,7 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
-from modelfix.analysis.onnx.protos import all_tensors
+from modelfix.core.onnx_protos import all_tensors
 from modelfix.validation.child import REJECTED, Arrays, ChildError
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from modelfix.graph import Graph
-from modelfix.interface import Feed, Fetch, Place, Probe
-from modelfix.results import Assumption
+from modelfix.core.graph import Graph
+from modelfix.core.interface import Feed, Fetch, Place, Probe
+from modelfix.core.results import Assumption
 from modelfix.validation.child import Arrays, ChildError, Facts
 from modelfix.validation.references import NO_SOURCE, Reference
 from modelfix.validation.runtime import measure_export, run_export

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from modelfix import faults
-from modelfix.findings import Finding, Refusal, counted, listed
-from modelfix.interface import SampleInput
-from modelfix.options import Options
-from modelfix.results import (
+from modelfix.core import faults
+from modelfix.core.findings import Finding, Refusal, counted, listed
+from modelfix.core.interface import SampleInput
+from modelfix.core.options import Options
+from modelfix.core.results import (
     Coverage,
     LayerError,
     OutputComparison,
@@ -22,29 +22,29 @@ from modelfix.results import (
 )
 from modelfix.validation import mismatches
 from modelfix.validation.child import ChildError, time_limit
-from modelfix.validation.compare import FLOAT16_RTOL, Difference, finite
-from modelfix.validation.divergence import Location, divergence_at, locate
+from modelfix.validation.comparison.compare import FLOAT16_RTOL, Difference, finite
+from modelfix.validation.comparison.divergence import Location, divergence_at, locate
+from modelfix.validation.comparison.hidden import hidden_location
 from modelfix.validation.evidence import Evidence
-from modelfix.validation.exercise import (
+from modelfix.validation.recording import Recording
+from modelfix.validation.references import NO_SOURCE, NOT_INSTALLED
+from modelfix.validation.runner import Sample
+from modelfix.validation.runtime import NO_DEVICE, check_export
+from modelfix.validation.samples.exercise import (
     SENSITIVITY,
     constant_outputs,
     empty_outputs,
     saturated_outputs,
     still_outputs,
 )
-from modelfix.validation.exploration import Exploration
-from modelfix.validation.free_sizes import refused_by_source, settle_sizes
-from modelfix.validation.hidden import hidden_location
-from modelfix.validation.reading import Reading
-from modelfix.validation.recording import Recording
-from modelfix.validation.references import NO_SOURCE, NOT_INSTALLED
-from modelfix.validation.runner import Sample
-from modelfix.validation.runtime import NO_DEVICE, check_export
-from modelfix.validation.samples import Sampler
+from modelfix.validation.samples.exploration import Exploration
+from modelfix.validation.samples.free_sizes import refused_by_source, settle_sizes
+from modelfix.validation.samples.reading import Reading
+from modelfix.validation.samples.sampler import Sampler
+from modelfix.validation.samples.sizes import with_names
 from modelfix.validation.saving import save_data
-from modelfix.validation.sizes import with_names
 from modelfix.validation.trial import Trial
-from modelfix.validation.witness import Witness, find_witness
+from modelfix.validation.witness.smallest import Witness, find_witness
 
 Sizes = Sequence[Sequence[SampleInput]]
 

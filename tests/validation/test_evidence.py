@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import modelfix
-from modelfix import jobs
+from modelfix.running import jobs
 from modelfix.validation import evidence
 from tests.onnx_support import failure, gate
 from tests.support import normal, rules
@@ -91,7 +91,7 @@ def test_a_sample_on_which_a_loop_never_ends_is_dropped(monkeypatch):
     monkeypatch.setattr(evidence, "PATIENCE_FACTOR", 0)
     monkeypatch.setattr(jobs.Job, "needs_own_process", False)
     monkeypatch.setattr(
-        "modelfix.batch.perform_apart", lambda job, tell, _: jobs.perform(job, tell)
+        "modelfix.running.batch.perform_apart", lambda job, tell, _: jobs.perform(job, tell)
     )
     body = """a = Abs(x)  y = Loop(, yes, a) <body = b (int64 i, bool go, float[3] v)
         => (bool more, float[3] u) {

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from modelfix import pipeline
-from modelfix.exporters.mxnet.operators import LOWERINGS
-from modelfix.validation import exploration
-from modelfix.validation.references import mxnet as reference
+from modelfix.formats.mxnet.operators.families import LOWERINGS
+from modelfix.validation.references.mxnet import reference
+from modelfix.validation.samples import exploration
 from tests.real_mxnet import mx
 from tests.support import SAMPLES, mlp, normal, repair, rules, save
 

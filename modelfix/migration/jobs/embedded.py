@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.edits import Edit, apply
 from modelfix.migration.shell.script import port_shell
 from modelfix.migration.shell.setting import Setting

@@ -8,7 +8,7 @@ from dataclasses import replace
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from modelfix.findings import Rule
+from modelfix.core.findings import Rule
 from modelfix.migration.edits import Edit, Port, apply
 from modelfix.migration.horovod import BYTEPS_REQUIREMENT
 from modelfix.migration.jobs.embedded import Dialect, moved, port_embedded

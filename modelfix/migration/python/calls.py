@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.edits import Edit
 from modelfix.migration.helpers import parameters
 from modelfix.migration.horovod import FrontEnd, lack

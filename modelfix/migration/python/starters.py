@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import libcst as cst
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.jobs.settings import MPI_JOB_ADVICE
 from modelfix.migration.launchers import ANY_LAUNCHER, is_horovods
 from modelfix.migration.python.code import Code

@@ -4,7 +4,7 @@ import ast
 import re
 import warnings
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.rules import UNREADABLE_SOURCE, at
 
 # Python 2's own syntax, and Python 3 of the same length that reads the same names.

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import libcst as cst
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.edits import Port
 from modelfix.migration.horovod import lack
 from modelfix.migration.python.code import Code

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from modelfix.findings import Finding
+from modelfix.core.findings import Finding
 from modelfix.migration.edits import Edit, line_of
 from modelfix.migration.launchers import (
     ANY_LAUNCHER,

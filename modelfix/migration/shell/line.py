@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tree_sitter import Node
 
-from modelfix.findings import Rule
+from modelfix.core.findings import Rule
 from modelfix.migration.edits import Edit, Port, apply, indent_at, line_of
 from modelfix.migration.horovod import COMPUTE_WORKERS, DATA_SERVICE
 from modelfix.migration.rules import RUN_DIFFERENTLY, SHARED_PROGRAM, at

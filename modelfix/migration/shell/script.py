@@ -7,7 +7,7 @@ from dataclasses import replace
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from modelfix.findings import Rule
+from modelfix.core.findings import Rule
 from modelfix.migration.edits import Edit, Port, line_of
 from modelfix.migration.launchers import DIRECT_LAUNCHERS
 from modelfix.migration.rules import (

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from onnx import ModelProto, NodeProto, TypeProto
 
-from modelfix.analysis.onnx.protos import all_graphs, sizes_of
+from modelfix.core.onnx_protos import all_graphs, sizes_of
 from modelfix.validation.graphs.outline import LOOKUPS, Outline, attribute, inferred
 
 Shapes = Sequence[tuple[int, ...]]

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from modelfix.analysis.onnx.protos import subgraphs
+from modelfix.core.onnx_protos import subgraphs
 from modelfix.validation.graphs.editing import Nodes
 from modelfix.validation.graphs.outline import (
     COMPARISONS,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
-from modelfix.analysis.onnx.protos import all_graphs, extent_of
+from modelfix.core.onnx_protos import all_graphs, extent_of
 from modelfix.validation.graphs.outline import Outline
 
 

@@ -8,7 +8,7 @@ import random
 
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
-from modelfix.analysis.onnx.protos import subgraphs
+from modelfix.core.onnx_protos import subgraphs
 from modelfix.validation.graphs.editing import Nodes
 from modelfix.validation.graphs.outline import MOVES, Outline, operators
 

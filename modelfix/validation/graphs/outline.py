@@ -22,8 +22,8 @@ from onnx import (
     shape_inference,
 )
 
-from modelfix.analysis.onnx.protos import all_graphs, dtype_name, extent_of, sizes_of, subgraphs
-from modelfix.importers.onnx.wire import read_skeleton
+from modelfix.core.onnx_protos import all_graphs, dtype_name, extent_of, sizes_of, subgraphs
+from modelfix.core.onnx_wire import read_skeleton
 
 Dims = tuple[int | str | None, ...]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from modelfix.interface import Place
+from modelfix.core.interface import Place
 from modelfix.validation.child import Arrays, Facts
 
 NOT_INSTALLED = "not installed"

@@ -1,0 +1,71 @@
+"""Report the choices that the files do not settle, and work out which ones recorded answers do."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from modelfix.core.faults import ASSUMPTION
+from modelfix.core.findings import Finding
+from modelfix.core.options import InputRequest, Options, parse_constants, parse_pairs
+from modelfix.core.results import Assumption
+
+if TYPE_CHECKING:
+    from modelfix.validation.recording import Recording
+
+WORDS_SHOWN = 24
+
+
+def warning_for(assumption: Assumption) -> Finding:
+    """Return the finding that names an assumption, and the flags that would state it."""
+    flags = shlex.join(assumption.flags[:WORDS_SHOWN])
+    if len(assumption.flags) > WORDS_SHOWN:
+        flags += " ... (--format json lists them all)"
+    message = (
+        f"the files do not settle this, so it is assumed that {assumption.choice}\n"
+        f"If that is right, pass {flags}\nAnswers from your own program, with --data, settle it too"
+    )
+    return ASSUMPTION.unfixed(message, assumption.nodes)
+
+
+def as_if_stated(options: Options, assumptions: Sequence[Assumption]) -> Options:
+    """Return the options that a user would have, had they passed the flags of each assumption.
+
+    These are all that a reference is told. So it runs on the condition that the report names.
+    """
+    for assumption in assumptions:
+        for flag, text in zip(assumption.flags[::2], assumption.flags[1::2], strict=True):
+            options = _with_flag(options, flag, text)
+    return options
+
+
+def _with_flag(options: Options, flag: str, text: str) -> Options:
+    match flag:
+        case "--params":
+            return replace(options, params=Path(text))
+        case "--input":
+            return replace(options, inputs=(*options.inputs, InputRequest(text)))
+        case "--set":
+            return replace(options, constants={**options.constants, **parse_constants([text])})
+        case "--rename-key":
+            return replace(
+                options, key_renames={**options.key_renames, **parse_pairs(flag, [text])}
+            )
+    raise ValueError(f"{flag} states no assumption")
+
+
+def left_open(
+    assumed: Sequence[Assumption], recording: Recording, outputs: Sequence[str]
+) -> list[Assumption]:
+    """Return the assumptions that remain after an export has agreed with a recording.
+
+    Answers for every output replace this run's assumptions with the recording's own. So answers
+    that `--save-data` wrote under an assumption never confirm it.
+    """
+    answered = {name for sample in recording.outputs for name in sample}
+    if recording.assumptions is not None and answered.issuperset(outputs):
+        return [*recording.assumptions]
+    return [*dict.fromkeys([*assumed, *(recording.assumptions or ())])]

@@ -1,0 +1,263 @@
+"""The rules for faults that no transform can mend. The repairs' rules are in `transforms`."""
+
+from modelfix.core.findings import Refusal, Rule
+
+NOT_A_MODEL = Rule(
+    "MF201",
+    "not-a-model",
+    """The path does not lead to a model that modelfix reads.
+
+The file is missing or unreadable, is a Git LFS pointer, is cut off, or is JSON of another kind.
+Pass any one file of the model, a checkpoint's prefix, or a folder to search.""",
+    exit_code=2,
+)
+BROKEN_GRAPH = Rule(
+    "MF202",
+    "broken-graph",
+    """The graph's wiring is damaged.
+
+A node is malformed, an edge points at nothing, or nodes form a cycle. The file does not say what
+was meant, so nothing is written. Save the model again from its source.""",
+)
+BROKEN_WEIGHTS = Rule(
+    "MF203",
+    "broken-weights",
+    """The weights file cannot be read.
+
+It is cut off, is a Git LFS pointer, has no names, or is no weights file. Fetch it again, or pass
+another with `--params`.""",
+)
+WRONG_OPTION = Rule(
+    "MF204",
+    "wrong-option",
+    """An option does not fit this model or this machine.
+
+It names a node or a file that is not there, or asks for a device that does not work here.
+`modelfix inspect` lists the model's inputs and outputs.""",
+    exit_code=2,
+)
+CANNOT_WRITE = Rule(
+    "MF205",
+    "cannot-write",
+    """The results cannot be written to the output folder.
+
+modelfix replaces only files that it wrote itself and that are unchanged since, and never a source
+file. Choose another folder with `--out-dir`.""",
+    exit_code=2,
+)
+MISSING_WEIGHTS = Rule(
+    "MF210",
+    "missing-weights",
+    """The graph needs weights that were not found.
+
+An export with made-up weights would run, and be wrong. Pass the right file with `--params`. If a
+variable is really fed at run time, name it with `--input`. A graph with no weights file can still
+be repaired, with `--no-onnx`. A weight that the outputs do not need is only a warning.""",
+)
+WRONG_WEIGHT_SHAPE = Rule(
+    "MF211",
+    "wrong-weight-shape",
+    """A weight's shape is not the one that its layer needs.
+
+The weights belong to another version of the network. Pass the right file with `--params`.""",
+)
+EXTERNAL_DATA = Rule(
+    "MF212",
+    "external-data",
+    """An ONNX model keeps its weights in another file, which cannot be used.
+
+The file is missing or cut off, or lies outside the model's folder. A model is data, and may not
+choose which of your files are read. Put the file beside the model, under that name.""",
+)
+UNSUPPORTED_OPERATOR = Rule(
+    "MF301",
+    "unsupported-operator",
+    """An operator has no ONNX form in modelfix.
+
+It is user code (`Custom`), comes from a fork, or is listed as not lowered in the operator table.
+The repaired files are still written. Export the part before it with `--output`, or the part after
+it with `--input`. Off the path to the outputs it is only a warning.""",
+)
+UNSUPPORTED_ATTRIBUTE = Rule(
+    "MF302",
+    "unsupported-attribute",
+    """An operator is used in a way that its ONNX form does not cover.
+
+Ignoring an attribute would give an export that runs and is wrong, so it is refused. The repaired
+files are still written. Cut the graph around the node with `--output` or `--input`.""",
+)
+INPUT_SHAPE = Rule(
+    "MF303",
+    "input-shape",
+    """The inputs' shapes do not fit the graph, or cannot be worked out from it.
+
+Give each input's shape, with letters for sizes that may vary: `--input data=N,3,H,W`.""",
+)
+AMBIGUOUS_NAME = Rule(
+    "MF304",
+    "ambiguous-name",
+    """`--input` or `--output` gives a name that several nodes had in the source.
+
+The first of them keeps the name, and is the one taken. The message lists the others' new names.""",
+    severity="warning",
+    optional=True,
+)
+RANDOM_AT_INFERENCE = Rule(
+    "MF305",
+    "random-at-inference",
+    """The graph draws random numbers at inference too.
+
+Dropout with `mode=always` is removed, so the export gives the result without it. Other draws stay
+in the export. Outputs that depend on them are checked for shape and type alone, and the verdict is
+`ran`. To verify the rest, turn the random node into an input with `--input`.""",
+    severity="warning",
+)
+INVALID_EXPORT = Rule(
+    "MF401",
+    "invalid-export",
+    """The export fails the ONNX checker, or onnxruntime cannot load or run it.
+
+A repair keeps it as `.onnx.rejected`. One cause is a data type that the runtime has no kernel for,
+such as a float64 convolution. Anything else is a fault in the tool that made the export: if that is
+modelfix, please report it.""",
+)
+MISMATCH = Rule(
+    "MF402",
+    "mismatch",
+    """The export and the source framework give different numbers.
+
+A repair keeps it as `.onnx.rejected`. Outputs must agree within 1e-4 of their largest value,
+and each part of a smaller scale within 1e-3 of its own, unless `--rtol` or `--atol` says otherwise.
+The report says what triggers the mismatch, and names the first node that differs.""",
+)
+INSENSITIVE_OUTPUT = Rule(
+    "MF403",
+    "insensitive-output",
+    """An output hardly changes from one sample input to the next.
+
+Agreement on it says little about the layers before it. The model may be untrained or saturated.
+Check an earlier layer too, with `--output`.""",
+    severity="warning",
+    optional=True,
+)
+NOT_COMPARED = Rule(
+    "MF404",
+    "not-compared",
+    """The export runs, but was not proved to agree with the source.
+
+The framework is installed but could not run the original graph, or gave no finite numbers. The
+verdict is `ran`. With `--strict`, every verdict short of `verified` is this error.""",
+    severity="warning",
+)
+INTERFACE_MISMATCH = Rule(
+    "MF405",
+    "interface-mismatch",
+    """The export's inputs or outputs are not those of its source, or of the recorded data.
+
+One is lost, added, moved or of another type, and callers would get the wrong tensor. If the export
+is meant to be a part of the source, name that part with `--input` and `--output`.""",
+)
+CANNOT_COMPARE = Rule(
+    "MF406",
+    "cannot-compare",
+    """A comparison was asked for, and cannot be made here.
+
+The source cannot be read or run, or its framework is not installed. Record its answers where it
+does run, with `--save-data`, and pass that file with `--data`.""",
+    exit_code=2,
+)
+BAD_DATA = Rule(
+    "MF407",
+    "bad-data",
+    """The file of `--data` cannot be used.
+
+It must be an `.npz` of plain arrays, with a key for each of the export's inputs. Any other key must
+be an output's name, so that a misspelt answer is never skipped. Pickles are never loaded.""",
+    exit_code=2,
+)
+NOT_FINITE = Rule(
+    "MF408",
+    "not-finite",
+    """An output holds NaN on every sample, or no finite number at all.
+
+The weights may hold NaN. If the model needs inputs of another kind, pass some with `--data`.""",
+)
+NO_SAMPLES = Rule(
+    "MF409",
+    "no-samples",
+    """Sample inputs cannot be made for the model.
+
+They would be too large, or an input is a sequence, a map, or of a type that numpy lacks. Give other
+sizes with `--input`, or do without a proof, with `--no-validate`.""",
+    exit_code=2,
+)
+ONE_SIZE_ONLY = Rule(
+    "MF410",
+    "one-size-only",
+    """An input declares a free size, but the model ran at just one of those tried.
+
+An exporter that traces builds the traced size into a Reshape. The proof then holds for that size
+alone. If other sizes do work, name one with `--input`.""",
+    severity="warning",
+    optional=True,
+)
+ASSUMPTION = Rule(
+    "MF411",
+    "assumption",
+    """The files do not settle a choice that changes the numbers, so modelfix assumed one.
+
+The export is written, and compared with the source under the same assumption. That cannot show the
+assumption to be wrong, so the verdict is `ran`. If it is right, state it with the flags in the
+message, or in the settings. Answers from your own program, with `--data`, settle it too.""",
+    severity="warning",
+)
+UNEXERCISED_OUTPUT = Rule(
+    "MF420",
+    "unexercised-output",
+    """An output stayed empty or constant on every sample, so its agreement proves nothing.
+
+It may be a detector that finds nothing in noise, or a layer that noise never switches on. The
+verdict is `ran`. One real input that gives a result there, passed with `--data`, settles it.""",
+    severity="warning",
+)
+FIXED_SIZE = Rule(
+    "MF421",
+    "fixed-size",
+    """The export fixes an input size that its source declares free.
+
+It is proved at that size, and rejects any other. If callers need others, export again with that
+axis dynamic. If it is meant, state the size with `--input`, or ignore this rule.""",
+    severity="warning",
+    optional=True,
+)
+INTERNAL_ERROR = Rule(
+    "MF901",
+    "internal-error",
+    """modelfix met something that it did not foresee.
+
+Nothing was exported. Please report the message, with the model's graph if you can share it.""",
+)
+CRASHED = Rule(
+    "MF902",
+    "crashed",
+    """The process that worked on the model was lost.
+
+A framework aborted on it, the system killed it for its memory, or a cluster lost its workers. The
+other models of a batch are not affected. If memory is the cause, lower `--jobs`.""",
+)
+OUT_OF_TIME = Rule(
+    "MF903",
+    "out-of-time",
+    """The model was not done within the time limit.
+
+Its processes were ended, and the other models of a batch go on. A loop in the model may never stop.
+If it is only large, raise `--timeout`, or give smaller sizes with `--input`.""",
+)
+
+# The rules whose codes start so concern the export alone: the repair is still written.
+EXPORT_ONLY = "MF3"
+
+
+def out_of_time(seconds: float) -> Refusal:
+    message = f"the model was not done after {seconds:g} s\nTo wait longer, raise --timeout"
+    return Refusal(OUT_OF_TIME.unfixed(message))

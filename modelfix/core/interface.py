@@ -1,0 +1,109 @@
+"""What the later stages hand on: the part of a model that is exported, and how to try it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from modelfix.core.findings import Finding
+from modelfix.core.graph import Graph, Node, Origin, Value
+from modelfix.core.results import Assumption, Export
+
+# Is told each step as it starts.
+Progress = Callable[[str], None]
+
+
+class Place(NamedTuple):
+    """A tensor in the source file. One of the file's own outputs also has its `head` number."""
+
+    origin: Origin
+    port: int = 0
+    head: int | None = None
+
+
+@dataclass(frozen=True)
+class Feed:
+    """An input. With a `constant`, it is fed that value and is no input of the export."""
+
+    name: str
+    node: Node
+    place: Place
+    sizes: tuple[int | str | None, ...] | None = None
+    dtype: str | None = None
+    constant: Any = None
+
+
+@dataclass(frozen=True)
+class Fetch:
+    name: str
+    value: Value
+    place: Place
+    is_random: bool = False
+
+
+@dataclass(frozen=True)
+class Inference:
+    """A copy of a graph that holds what its outputs need at inference, and nothing else."""
+
+    graph: Graph
+    feeds: list[Feed]
+    fetches: list[Fetch]
+    notes: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    assumptions: list[Assumption] = field(default_factory=list)
+
+
+# index: below a limit. length: from 1 to a limit. boxes: the images, height and width that they
+# lie in. image size: the height and width to state.
+Meaning = Literal["index", "length", "boxes", "image size"]
+Uses = tuple[tuple[Meaning, tuple[int, ...]], ...]
+
+
+@dataclass(frozen=True)
+class SampleInput:
+    """One input at sizes that work. `uses` say what the graph takes its values for.
+
+    `vocabulary` holds the values that the graph looks this input up among. In `free`, a name marks
+    a size that may vary, and "" one without a name. Unless the input `is_settled`, the validation
+    must find such sizes by trying. `uses_at` returns the uses at other sizes, given by their names,
+    or None if the graph does not take those.
+    """
+
+    feed: Feed
+    shape: tuple[int, ...]
+    dtype: str
+    uses: Uses = ()
+    vocabulary: tuple[str | int, ...] = ()
+    free: tuple[str | None, ...] = ()
+    is_settled: bool = False
+    uses_at: Callable[[Mapping[str, int]], Uses | None] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """An inner tensor under both its names. A `decisive` one is sorted, ranked or rounded next.
+
+    One that holds sorted indices `ranks` another tensor, given by its ONNX name, along an axis.
+    `axes` transpose the export's tensor into the source's layout.
+    """
+
+    onnx_name: str
+    place: Place
+    op: str
+    decisive: bool
+    value_count: int
+    ranks: tuple[str, int | None] | None = None
+    axes: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """An export, not yet written. `files` gives its content, for the model's name.
+
+    `samples` has the inputs at one set of sizes, and at a second if any size is free.
+    """
+
+    export: Export
+    files: Callable[[str], Mapping[str, Iterable[bytes]]]
+    samples: list[list[SampleInput]]
+    probes: list[Probe]
+    multiplications: int

@@ -1,0 +1,167 @@
+"""Constants, ranges, shapes and random draws."""
+
+import math
+from typing import Literal
+
+from modelfix.export.builder import Builder
+from modelfix.export.functions import arange, full, gather_along
+from modelfix.export.sizes import Dim, Shape, product
+from modelfix.export.tensor import Tensor
+from modelfix.formats.mxnet.operators.registry import DType, Ints, lowers
+
+FloatType = Literal["float16", "float32", "float64"]
+
+
+def _stated(onnx: Builder, shape: Ints) -> Shape:
+    """A size of 0, or -1 in numpy mode, is left for the graph to settle: a batch size, mostly."""
+    return tuple(size if size > 0 else onnx.open_size(axis) for axis, size in enumerate(shape))
+
+
+@lowers("_full")
+def filled(onnx: Builder, *, shape: Ints, value: float, dtype: DType = "float32") -> Tensor:
+    return full(onnx, _stated(onnx, shape), value, dtype)
+
+
+def _register_filled(name: str, value: float) -> None:
+    @lowers(f"_{name}", f"_npi_{name}")
+    def stated(onnx: Builder, *, shape: Ints, dtype: DType = "float32") -> Tensor:
+        return filled(onnx, shape=shape, value=value, dtype=dtype)
+
+    # GluonCV passes a dtype, which MXNet does not read.
+    @lowers(f"{name}_like", ignores=("dtype",))
+    def like(onnx: Builder, x: Tensor) -> Tensor:
+        return full(onnx, x.shape, value, x.dtype)
+
+
+_register_filled("zeros", 0)
+_register_filled("ones", 1)
+
+
+@lowers("_npi_full_like")
+def full_like(onnx: Builder, x: Tensor, *, fill_value: float, dtype: DType | None = None) -> Tensor:
+    return full(onnx, x.shape, fill_value, dtype or x.dtype)
+
+
+@lowers("_eye")
+def eye(onnx: Builder, *, N: int, M: int = 0, k: int = 0, dtype: DType = "float32") -> Tensor:
+    return (arange(onnx, N).unsqueeze(1) + k).equals(arange(onnx, M or N)).cast(dtype)
+
+
+@lowers("_arange", "_npi_arange")
+def stated_range(
+    onnx: Builder,
+    *,
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    repeat: int = 1,
+    infer_range: bool = False,
+    dtype: DType = "float32",
+) -> Tensor:
+    if stop is None and infer_range:
+        count = onnx.open_size(0)
+        return _steps(onnx, count, start, step, repeat, dtype)
+    start, stop = (0, start) if stop is None else (start, stop)
+    return _steps(onnx, math.ceil((stop - start) / step) * repeat, start, step, repeat, dtype)
+
+
+@lowers("_contrib_arange_like")
+def range_like(
+    onnx: Builder,
+    x: Tensor,
+    *,
+    start: float = 0,
+    step: float = 1,
+    repeat: int = 1,
+    axis: int | None = None,
+) -> Tensor:
+    if axis is None:
+        return _steps(onnx, x.count, start, step, repeat, x.dtype).reshape(x.shape)
+    return _steps(onnx, x.shape[x.axis(axis)], start, step, repeat, x.dtype)
+
+
+@lowers("_linspace")
+def linspace(
+    onnx: Builder,
+    *,
+    start: float,
+    stop: float,
+    num: int,
+    endpoint: bool = True,
+    dtype: DType = "float32",
+) -> Tensor:
+    step = (stop - start) / max(num - endpoint, 1)
+    return (arange(onnx, num, "float64") * step + start).cast(dtype)
+
+
+def _steps(onnx: Builder, count: Dim, start: float, step: float, repeat: int, dtype: str) -> Tensor:
+    number = arange(onnx, count)
+    return (number / repeat if repeat > 1 else number).cast(dtype) * step + start
+
+
+@lowers("shape_array")
+def shape_array(onnx: Builder, x: Tensor) -> Tensor:
+    return onnx.sizes(x.shape)
+
+
+@lowers("size_array")
+def size_array(onnx: Builder, x: Tensor) -> Tensor:
+    return onnx.sizes([x.count])
+
+
+def _draw(op: str, like: Tensor, **attributes: float) -> Tensor:
+    blank = full(like.onnx, like.shape, 0, "float32")
+    return blank.apply(op, **{key: float(value) for key, value in attributes.items()}).cast(
+        like.dtype
+    )
+
+
+@lowers("_random_normal_like")
+def normal_like(onnx: Builder, x: Tensor, *, loc: float = 0, scale: float = 1) -> Tensor:
+    """Random: what depends on it cannot be verified."""
+    return _draw("RandomNormalLike", x, mean=loc, scale=scale)
+
+
+@lowers("_random_uniform_like")
+def uniform_like(onnx: Builder, x: Tensor, *, low: float = 0, high: float = 1) -> Tensor:
+    """Random: what depends on it cannot be verified."""
+    return _draw("RandomUniformLike", x, low=low, high=high)
+
+
+@lowers("_random_normal")
+def normal(
+    onnx: Builder, *, shape: Ints, loc: float = 0, scale: float = 1, dtype: FloatType | None = None
+) -> Tensor:
+    """Random: what depends on it cannot be verified."""
+    blank = filled(onnx, shape=shape or (1,), value=0, dtype=dtype or "float32")
+    return normal_like(onnx, blank, loc=loc, scale=scale)
+
+
+@lowers("_random_uniform")
+def uniform(
+    onnx: Builder, *, shape: Ints, low: float = 0, high: float = 1, dtype: FloatType | None = None
+) -> Tensor:
+    """Random: what depends on it cannot be verified."""
+    blank = filled(onnx, shape=shape or (1,), value=0, dtype=dtype or "float32")
+    return uniform_like(onnx, blank, low=low, high=high)
+
+
+@lowers("_sample_multinomial")
+def multinomial(
+    onnx: Builder,
+    chances: Tensor,
+    *,
+    shape: Ints = (),
+    get_prob: bool = False,
+    dtype: DType = "int32",
+) -> list[Tensor]:
+    """Random: what depends on it cannot be verified."""
+    *outer, classes = chances.shape
+    logs = chances.reshape((product(outer), classes)).cast("float32").apply("Log")
+    count = math.prod(shape)
+    drawn = logs.apply(
+        "Multinomial", shape=(logs.shape[0], count), dtype="int32", sample_size=count
+    )
+    result = (*outer, *shape) or (1,)
+    likelihood = gather_along(logs, drawn.cast("int64"), 1).cast(chances.dtype)
+    return [drawn.cast(dtype).reshape(result), likelihood.reshape(result)][: 1 + get_prob]

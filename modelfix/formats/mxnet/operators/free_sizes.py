@@ -1,0 +1,127 @@
+"""Decide which sizes stay free: their names, their limits, and the values to try them at."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, count
+
+import numpy as np
+
+from modelfix.core.findings import listed
+from modelfix.core.interface import Inference
+from modelfix.export.program import multiplications
+from modelfix.export.sizes import Atom, Dim, Evaluation, Numbers, Shape, Size, SizeSpace
+from modelfix.export.solver import LARGEST_TRIED, Unknown
+from modelfix.formats.mxnet.graph.inputs import takes_any_rank
+from modelfix.formats.mxnet.operators.search import Attempt
+
+# Sample sizes come down, where they can, until a run takes about a second.
+QUICK_MULTIPLICATIONS = 2 * 10**10
+_AXIS_LETTERS = {1: "N", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The inputs as the export declares them. Each of `tried` gives its free sizes values."""
+
+    space: SizeSpace
+    inputs: dict[str, tuple[Shape, str]]
+    tried: list[dict[str, int]]
+    notes: list[str]
+
+    def evaluations(self) -> list[Evaluation]:
+        return [*map(self.evaluation, self.tried)]
+
+    def evaluation(self, values: Mapping[str, int]) -> Evaluation:
+        by_atom = [values.get(atom.label, 1) for atom in self.space.atoms]
+        return Evaluation(self.space, by_atom.__getitem__)
+
+
+def settle(attempt: Attempt, inference: Inference) -> Sizes:
+    solver, work = attempt.solver, multiplications(attempt.trace.onnx.main)
+    choice = solver.within(attempt.choice, work, QUICK_MULTIPLICATIONS)
+    varied = solver.vary(choice, attempt.shown)
+    attempt = replace(attempt, choice=choice)
+    names = _names(attempt, {unknown for unknown in choice if varied[unknown] != choice[unknown]})
+    space = SizeSpace()
+
+    def settled(size: Dim) -> Dim:
+        if unknown := solver.unknown(size):
+            return space.size(Atom("free", names[unknown])) if unknown in names else choice[unknown]
+        return size
+
+    inputs = {n: (tuple(map(settled, shape)), kind) for n, (shape, kind) in attempt.inputs.items()}
+    choices = choice, varied
+    is_slow = solver.evaluation(choice).of(work)[0] > QUICK_MULTIPLICATIONS
+    if is_slow or any(len(shape) >= 4 for shape, _ in inputs.values()):
+        choices = solver.with_small_batches(choice, varied)
+    tried = [{name: each[u] for u, name in names.items()} for each in choices[: 1 + bool(names)]]
+    return Sizes(space, inputs, tried, [*_limits(attempt, names), *_guesses(inference, inputs)])
+
+
+def _names(attempt: Attempt, free: set[Unknown]) -> dict[Unknown, str]:
+    """The user's name for each free size, else one from its use, else one from its place."""
+    solver, names = attempt.solver, dict[Unknown, str]()
+    by_use = {solver.unknown(size): name for size, name in attempt.trace.onnx.axis_names.items()}
+    letters: dict[Unknown, str] = {}
+    for name, (sizes, _) in attempt.sized(attempt.choice).items():
+        unknowns = [solver.unknown(size) for size in attempt.inputs[name][0]]
+        fixed = [None if u in free else size for u, size in zip(unknowns, sizes, strict=True)]
+        for unknown, given, letter in zip(
+            unknowns, attempt.outlines[name], _letters(fixed), strict=True
+        ):
+            if unknown in free:
+                letters.setdefault(unknown, by_use.get(unknown, letter))
+                if isinstance(given, str):
+                    names.setdefault(unknown, given)
+    for unknown, letter in letters.items():
+        numbered = (f"{letter}{number}" for number in count(2))
+        unused = next(name for name in chain([letter], numbered) if name not in names.values())
+        names.setdefault(unknown, unused)
+    return names
+
+
+def _letters(fixed: list[int | None]) -> str:
+    if len(fixed) == 4 and fixed[3] in (1, 3, 4):
+        return "NHWC"
+    if len(fixed) == 3 and fixed[1]:
+        return "NCL"
+    return _AXIS_LETTERS.get(len(fixed), "D" * len(fixed))
+
+
+def _limits(attempt: Attempt, names: dict[Unknown, str]) -> list[str]:
+    """Notes on the free sizes that cannot take every value, and on those that had to be fixed."""
+    solver, alike = attempt.solver, defaultdict(list)
+    for unknown, name in names.items():
+        alike[_describe(solver.allowed(attempt.choice, unknown))].append(name)
+    notes = [f"{listed(limited)} must be {limit}" for limit, limited in alike.items() if limit]
+    for input_name, outline in attempt.outlines.items():
+        for given, size in zip(outline, attempt.inputs[input_name][0], strict=True):
+            asked = solver.unknown(size) if isinstance(size, Size) else None
+            if isinstance(given, str) and asked and asked not in names:
+                notes.append(f"{given} cannot vary: the model needs {attempt.choice[asked]}")
+    return list(dict.fromkeys(notes))
+
+
+def _guesses(inference: Inference, inputs: dict[str, tuple[Shape, str]]) -> list[str]:
+    readers = inference.graph.readers()
+    texts = {
+        feed.name: f"{feed.name}={','.join(map(str, inputs[feed.name][0]))}"
+        for feed in inference.feeds
+        if not feed.sizes and feed.constant is None and takes_any_rank(feed.node, readers)
+    }
+    return [
+        f"The rank of {name} is a guess. To feed another, edit: --input {shlex.quote(text)}"
+        for name, text in list(texts.items())[:1]
+    ]
+
+
+def _describe(values: Numbers) -> str | None:
+    if len(values) < 2:
+        return "changed together with the other sizes"
+    if (np.diff(values) > 1).any():
+        return f"one of {', '.join(map(str, values[:4]))}{'...' * (len(values) > 4)}"
+    if values[-1] < LARGEST_TRIED:
+        return f"from {values[0]} to {values[-1]}"
+    return f"at least {values[0]}" if values[0] > 1 else None

@@ -1,0 +1,91 @@
+"""Kinds of TensorFlow operators."""
+
+import re
+
+from modelfix.core.graph import Node
+from modelfix.formats.tensorflow.graph.library import definition
+
+
+def kinds(names: str) -> frozenset[str]:
+    """Return the set of operator names in a text, where whitespace separates them."""
+    return frozenset(names.split())
+
+
+PLACEHOLDERS = kinds("Placeholder PlaceholderV2")
+SETTABLE = PLACEHOLDERS | {"PlaceholderWithDefault"}
+REFERENCE_VARIABLES = kinds("Variable VariableV2")
+VARIABLES = REFERENCE_VARIABLES | {"VarHandleOp"}
+ASSIGNS = kinds("Assign AssignVariableOp")
+INCREMENTS = kinds("AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp")
+IDENTITIES = kinds("Identity RefIdentity StopGradient PreventGradient")
+SWITCHES = kinds("Switch RefSwitch")
+# These hand their first input on, into a branch or a loop.
+GATES = SWITCHES | kinds("Enter RefEnter")
+MERGES = kinds("Merge RefMerge")
+CALLS = kinds("PartitionedCall StatefulPartitionedCall")
+BRANCHES = kinds("If StatelessIf Case StatelessCase")
+LOOPS = kinds("While StatelessWhile")
+RESTORES = kinds("Restore RestoreSlice RestoreV2")
+# For each operator that names checkpoint keys, the input that holds them.
+KEY_INPUTS = dict.fromkeys([*RESTORES, "Save", "SaveSlices", "SaveV2"], 1)
+TABLES = kinds("HashTable HashTableV2")
+TABLE_FILLS = kinds("LookupTableImport LookupTableImportV2 InitializeTable InitializeTableV2")
+# Where training data enters a graph.
+PIPELINES = kinds("""
+    IteratorGetNext IteratorGetNextSync MultiDeviceIteratorGetNextFromShard OptionalGetValue
+    QueueDequeue QueueDequeueV2 QueueDequeueMany QueueDequeueManyV2 QueueDequeueUpTo
+    QueueDequeueUpToV2 Unstage MapUnstage OrderedMapUnstage
+""")
+# These turn files and records into numbers, which ONNX leaves to its caller.
+DECODERS = kinds("""
+    AudioSpectrogram DecodeBmp DecodeCSV DecodeGif DecodeImage DecodeJpeg DecodePng DecodeRaw
+    DecodeWav Mfcc ParseExample ParseExampleV2 ParseSingleExample
+""")
+# Their second and third inputs are the ends of a range.
+QUANTISERS = kinds("""
+    FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel QuantizeAndDequantizeV2
+    QuantizeAndDequantizeV3 QuantizeAndDequantizeV4
+""")
+RESHAPES = kinds("Reshape Squeeze ExpandDims")
+
+_WRITE = re.compile(
+    r"Assign(Add|Sub)?(VariableOp)?|(Resource)?(Sparse)?Apply[A-Z].*|CountUpTo|ResourceCountUpTo"
+    r"|(Resource)?Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|(Resource)?StridedSliceAssign"
+)
+_RANDOM = re.compile(
+    r"Random(?!ShuffleQueue|Dataset).*|(Parameterized)?TruncatedNormal|Multinomial"
+)
+_HARMLESS_STATE = re.compile(
+    r"Var.*|.*VariableOp|IsVariableInitialized|Resource.*|TensorArray.*|Stack.*|HashTable(V2)?"
+    r"|LookupTable.*|StatefulPartitionedCall|If|While|Case|Assert|CheckNumerics.*|DeepCopy"
+    r"|_Arg|CudnnRNN.*|DisableCopyOnRead|InitializeTable(V2)?"
+)
+_STATELESS_OUTSIDE = re.compile(
+    r"ReadFile|WriteFile|MatchingFiles|ImmutableConst|.*PyFunc.*|GenerateVocabRemapping|Abort"
+    r"|.*TextFile.*|.*Dataset.*|Debug.*|Restore.*|Save.*|MergeV2Checkpoints|.*Rpc|Xla.*|.*Reader.*"
+)
+
+
+def is_write(node: Node) -> bool:
+    """Return whether a node changes the variable that is its first input."""
+    return bool(_WRITE.fullmatch(node.op))
+
+
+def is_random(node: Node) -> bool:
+    """Return whether a node draws random numbers. The stateless draws do not count."""
+    return bool(_RANDOM.fullmatch(node.op))
+
+
+def is_stateful(op: str) -> bool:
+    """Return whether TensorFlow registers an operator as stateful. False if it is unknown."""
+    return bool(definition(op) and definition(op).is_stateful)
+
+
+def reaches_outside(op: str) -> bool:
+    """Return whether running an operator could touch files, Python or the network.
+
+    To be safe, every stateful operator counts unless it is listed as harmless.
+    """
+    if _STATELESS_OUTSIDE.fullmatch(op):
+        return True
+    return is_stateful(op) and not (_RANDOM.fullmatch(op) or _HARMLESS_STATE.fullmatch(op))

@@ -1,0 +1,61 @@
+"""What the graph takes its inputs for, and where it decides on a last bit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from modelfix.core.graph import Graph, Node, Value, downstream
+from modelfix.core.interface import Meaning
+from modelfix.formats.tensorflow.graph.constants import Constants
+from modelfix.formats.tensorflow.graph.kinds import GATES, IDENTITIES, RESHAPES, kinds
+from modelfix.formats.tensorflow.graph.library import tensorflow
+from modelfix.formats.tensorflow.graph.nodes import attribute, partial_shape, type_of
+from modelfix.formats.tensorflow.graph.variables import source_of
+
+_CARRIERS = IDENTITIES | GATES | RESHAPES
+_CARRIERS |= kinds("Cast Transpose Split SplitV Unpack Slice StridedSlice GatherNd Unique Pack")
+# For each, how many of its inputs it decides on.
+_DECISIONS = {
+    **dict.fromkeys(kinds("Floor Ceil Round Rint Sign ArgMax ArgMin TopK TopKV2 Bucketize"), 1),
+    **dict.fromkeys(kinds("Greater GreaterEqual Less LessEqual FloorDiv FloorMod"), 2),
+}
+_MOST_WORDS = 1000
+
+
+def uses_of(node: Node, readers: Any) -> tuple[list[tuple[Meaning, tuple[int, ...]]], list[Any]]:
+    """The limits on an input's values, and the words that it is looked up among."""
+    uses: list[tuple[Meaning, tuple[int, ...]]] = []
+    words: list[Any] = []
+    reached = [node]
+    for each in reached:
+        for reader, slot in readers[each]:
+            table = source_of(reader.inputs[0])
+            if reader.op in ("Gather", "GatherV2") and slot == 1 and table.op == "Const":
+                shape = partial_shape(attribute(table, "value").tensor_shape) or ()
+                axis = Constants().scalar(reader.inputs[2]) if reader.inputs[2:] else 0
+                uses += [("index", (shape[axis] or 1,))] if shape and axis is not None else []
+            elif reader.op == "OneHot" and (depth := Constants().scalar(reader.inputs[1])):
+                uses.append(("index", (depth,)))
+            elif "_keys" in reader.attributes and slot == 1:
+                keys = tensorflow().make_ndarray(attribute(reader, "_keys"))[:_MOST_WORDS].tolist()
+                words += (k.decode(errors="replace") if isinstance(k, bytes) else k for k in keys)
+            elif (
+                reader.op in _CARRIERS and slot == (reader.op == "Split") and reader not in reached
+            ):
+                reached.append(reader)
+    return uses, words
+
+
+def decided_values(graph: Graph, inputs: list[Node]) -> Iterator[Value]:
+    """The computed numbers that are rounded, ranked or compared next."""
+    computed = downstream(graph, inputs) - set(inputs)
+    for node in graph.nodes:
+        count = _DECISIONS.get(node.op, 0)
+        if node.op.startswith(("FakeQuant", "QuantizeAndDequantize")):
+            count = 1
+        elif "NonMaxSuppression" in node.op:
+            count = 2
+        elif node.op == "Cast" and type_of(Value(node)).is_integer:
+            count = 1
+        for value in node.inputs[:count]:
+            if value.node in computed and value.node.origin and type_of(value).is_floating:
+                yield value

@@ -1,0 +1,126 @@
+"""Which input and output of another tool's export is which of its source's."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from modelfix.core.faults import INTERFACE_MISMATCH
+from modelfix.core.findings import Finding, counted, listed
+from modelfix.core.interface import Feed, Fetch, Inference, SampleInput
+from modelfix.core.results import Export, TensorInfo
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """`fetch` is the source's first output that is not in its place."""
+
+    finding: Finding
+    fetch: Fetch | None = None
+
+
+def plain(name: str) -> str:
+    """A name without what TensorFlow and MXNet append for a first output."""
+    return re.sub(r"(:0|_output)$", "", name)
+
+
+def _folded(name: str) -> str:
+    """tf2onnx lower-cases a signature's keys."""
+    return plain(name).lower()
+
+
+def match_inputs(inputs: Sequence[TensorInfo], feeds: Sequence[Feed]) -> list[Feed] | Mismatch:
+    """The feeds in the export's order and under its names, followed by the constants it lacks."""
+    left = list(feeds)
+    found: dict[str, Feed] = {}
+    for spelling in (str, plain, _folded):
+        for name in (each.name for each in inputs if each.name not in found):
+            if feed := next((f for f in left if spelling(f.name) == spelling(name)), None):
+                found[name] = feed
+                left = [each for each in left if each is not feed]
+    spare = [each.name for each in inputs if each.name not in found]
+    lacking = [feed for feed in left if feed.constant is None]
+    # Renamed inputs go by position, as outputs do. A wrong guess fails the comparison.
+    if len(spare) == len(lacking):
+        found |= dict(zip(spare, lacking, strict=True))
+        ordered = [replace(found[each.name], name=each.name) for each in inputs]
+        return [*ordered, *(feed for feed in left if feed.constant is not None)]
+    names = [feed.name for feed in lacking]
+    lines = [
+        "the export's inputs are not the source's",
+        *[f"Only the export has: {listed(spare)}"] * bool(spare),
+        *[f"Only the source has: {listed(names)}"] * bool(names),
+        "If that is meant, name the source's tensors with --input, or fix them with --set",
+    ]
+    return Mismatch(INTERFACE_MISMATCH.unfixed("\n".join(lines), [*spare, *names]))
+
+
+def input_notes(export: Export, source: Inference, feeds: Sequence[Feed]) -> Iterator[str]:
+    """What was guessed, and what limits the proof. `feeds` are those of `match_inputs`."""
+    names = {feed.node: feed.name for feed in source.feeds}
+    for feed in feeds[: len(export.inputs)]:
+        if _folded(feed.name) != _folded(names[feed.node]):
+            yield f"Took {feed.name} for the source's {names[feed.node]}, by its position"
+        if feed.constant is not None:
+            yield f"{feed.name} was fed {feed.constant} alone, and is not proved at other values"
+
+
+def match_outputs(
+    outputs: Sequence[TensorInfo], fetches: Sequence[Fetch], is_keyed: bool
+) -> list[Fetch] | Mismatch:
+    """By position, which is how callers take them. A source that `is_keyed` has no order."""
+    ours = [plain(each.name) for each in outputs]
+    if is_keyed:
+        fetches = _in_order_of(ours, fetches)
+    # A head that a repair renamed is known to other tools by its old name.
+    spellings = ((plain(fetch.name), plain(fetch.place.origin.name)) for fetch in fetches)
+    theirs = [old if old in ours and new not in ours else new for new, old in spellings]
+    is_shuffled = ours != theirs and sorted(ours) == sorted(theirs)
+    if len(ours) == len(theirs) and not is_shuffled:
+        return [
+            replace(fetch, name=each.name) for fetch, each in zip(fetches, outputs, strict=True)
+        ]
+    differing = (n for n, name in enumerate(theirs) if ours[n : n + 1] != [name])
+    place = next(differing, None)
+    first = None if place is None else fetches[place]
+    message = (
+        "the export's outputs are in another order than the source's"
+        if is_shuffled
+        else f"the export has {counted(len(ours), 'output')}, and the source has {len(theirs)}"
+    )
+    lines = [
+        message,
+        f"The export: {listed([each.name for each in outputs])}",
+        f"The source: {listed(theirs)}",
+        "If that is meant, name the source's tensors with --output, in the export's order",
+    ]
+    if place is not None:
+        lines.insert(
+            3, f"The first that is not in its place is number {place + 1}, {theirs[place]}"
+        )
+    nodes = [first.value.node.name] if first else ours[len(theirs) :]
+    return Mismatch(INTERFACE_MISMATCH.unfixed("\n".join(lines), nodes), first)
+
+
+def _in_order_of(names: list[str], fetches: Sequence[Fetch]) -> list[Fetch]:
+    """Those that are not among the names fill the gaps."""
+    named = {plain(fetch.name): fetch for fetch in fetches if plain(fetch.name) in names}
+    others = iter([fetch for fetch in fetches if plain(fetch.name) not in named])
+    placed = [named.pop(name, None) or next(others, None) for name in names]
+    return [*filter(None, placed), *others]
+
+
+def type_mismatch(
+    inputs: Sequence[TensorInfo], samples: Sequence[SampleInput], allows_half: bool
+) -> Mismatch | None:
+    wrong = {
+        info.name: f"{info.name} is {info.dtype}, not {sample.dtype}"
+        for info, sample in zip(inputs, samples, strict=False)
+        if info.dtype != sample.dtype
+        if not (allows_half and (info.dtype, sample.dtype) == ("float16", "float32"))
+    }
+    lines = [
+        "the export takes other types than the source",
+        listed([*wrong.values()], "\n"),
+        "For a conversion to float16, say what error is acceptable with --rtol",
+    ]
+    return Mismatch(INTERFACE_MISMATCH.unfixed("\n".join(lines), wrong)) if wrong else None
