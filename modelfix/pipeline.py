@@ -9,19 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelfix.core import faults
-from modelfix.core.assumptions import left_open, warning_for
+from modelfix.core.assumptions import warning_for
 from modelfix.core.details import drawings, renames
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.graph import Model, Role
-from modelfix.core.interface import Inference, Lowered, Progress
+from modelfix.core.interface import Destination, Inference, Lowered, Progress
 from modelfix.core.options import Options
 from modelfix.core.results import Assumption, Details, LayerError, ModelReport, Validation, Verdict
 from modelfix.core.weight_faults import weight_faults
 from modelfix.formats import format_of, model_name
 from modelfix.formats.base import Format
-from modelfix.rules import exit_code
-from modelfix.running.output_folder import OutputFolder
-from modelfix.transforms import transform
+from modelfix.rules import exit_code, find_rule
 
 if TYPE_CHECKING:
     from modelfix.validation.recording import Recording
@@ -58,19 +56,19 @@ class Run:
             self.analyse()
         return self.report([finding for finding in self.findings if finding.severity == "error"])
 
-    def repair(self, out_dir: Path) -> ModelReport:
-        if out_dir.resolve() == self.path.parent.resolve():
+    def repair(self, folder: Destination) -> ModelReport:
+        """Repair, export and validate the model, write the results, and return the report."""
+        if folder.path.resolve() == self.path.parent.resolve():
             message = f"{self.path} is a source file, and would be replaced\nPass another --out-dir"
             self.findings.append(faults.CANNOT_WRITE.unfixed(message))
             return self.report(self.findings)
-        with OutputFolder(out_dir, model_name(self.path)) as folder:
-            with self._reporting():
-                self.analyse()
-            with self._reporting():
-                self._write(folder)
-            self._apply_strict()
-            with self._reporting():
-                self.files[:0] = folder.publish(rejected=self.blocked)
+        with self._reporting():
+            self.analyse()
+        with self._reporting():
+            self._write(folder)
+        self._apply_strict()
+        with self._reporting():
+            self.files[:0] = folder.publish(rejected=self.blocked)
         return self.report([finding for finding in self.findings if finding.blocks])
 
     def loads(self) -> bool:
@@ -90,7 +88,7 @@ class Run:
         """All that needs no weight's values, and writes nothing."""
         if not self.loads() or not (model := self.model):
             return
-        self.findings += transform(model, self.options)
+        self.findings += self.format.transform(model, self.options)
         self.assumptions += model.assumptions
         if self.blocked:
             return
@@ -107,7 +105,7 @@ class Run:
         if not self.lowered and not self.blocked:
             raise RuntimeError("the graph was not lowered, and no finding says why")
 
-    def _write(self, folder: OutputFolder) -> None:
+    def _write(self, folder: Destination) -> None:
         model = self.model
         if not model or not self._is_repaired(model):
             return
@@ -120,9 +118,11 @@ class Run:
                 self._validate(model, self.inference, self.lowered, folder.staged(f"{name}.onnx"))
 
     def _is_repaired(self, model: Model) -> bool:
-        """Whether all the errors that remain concern the export alone."""
-        harmless = (faults.EXPORT_ONLY, *[faults.MISSING_WEIGHTS.code] * (not model.weights_path))
-        return all(finding.code.startswith(harmless) for finding in self.findings if finding.blocks)
+        """Return whether all the errors that remain concern the export alone."""
+        errors = {find_rule(finding.code) for finding in self.findings if finding.blocks}
+        if not model.weights_path:
+            errors.discard(faults.MISSING_WEIGHTS)  # A graph can be repaired without weights.
+        return all(rule.export_only for rule in errors)
 
     def _validate(self, model: Model, inference: Inference, lowered: Lowered, path: Path) -> None:
         from modelfix.validation.recording import read_recording
@@ -140,14 +140,24 @@ class Run:
         self._accept(validate(trial, lowered.samples, options, recording), recording)
 
     def _accept(self, proof: Proof, recording: Recording | None) -> None:
+        """Take over a validation's result, and lower its verdict if a finding asks for that."""
+        from modelfix.validation.recording import left_open
+
         self.verdict, self.validation, self.layers = proof.verdict, proof.validation, proof.layers
         self.findings += proof.findings
         self.files += map(Path, proof.files)
-        if recording and proof.verdict == "verified":
+        if recording and self.verdict == "verified" and not self._withholds_proof(self.findings):
             compared = [output.name for output in proof.validation.outputs]
             self.assumptions = left_open(self.assumptions, recording, compared)
-        if self.assumptions and self.verdict == "verified":
+        if self.verdict == "verified" and self._withholds_proof(self._all_findings()):
             self.verdict = "ran"
+
+    @staticmethod
+    def _withholds_proof(findings: list[Finding]) -> bool:
+        return any(find_rule(finding.code).withholds_proof for finding in findings)
+
+    def _all_findings(self) -> list[Finding]:
+        return [*self.findings, *map(warning_for, self.assumptions)]
 
     def _apply_strict(self) -> None:
         if self.options.strict and self.verdict != "verified" and not self.blocked:
@@ -178,7 +188,7 @@ class Run:
             self.lowered.export if self.lowered and (self.validation or not self.blocked) else None
         )
         only_strict = {finding.code for finding in errors} == {faults.NOT_COMPARED.code}
-        found = [*self.findings, *map(warning_for, self.assumptions)]
+        found = self._all_findings()
         findings = tuple(f for f in found if f.code not in self.options.disabled_rules)
         details = Details()
         if self.options.details:

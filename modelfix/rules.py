@@ -4,24 +4,16 @@ import difflib
 from collections.abc import Iterable, Sequence
 
 from modelfix.core import faults
-from modelfix.core.findings import Finding, Rule, UsageError, listed
-from modelfix.formats.tensorflow import faults as tensorflow_faults
+from modelfix.core.findings import Finding, Rule, UsageError, listed, rules_in
+from modelfix.formats import FORMATS
 from modelfix.migration import rules as migration_rules
-from modelfix.transforms.steps import steps_in
 
 RULES = sorted(
     {
-        *(
-            s.rule
-            for f in ("mxnet", "onnx", "tensorflow")
-            for s in steps_in(f"modelfix.formats.{f}.transforms")
-        ),
-        *(
-            rule
-            for module in (faults, tensorflow_faults, migration_rules)
-            for rule in vars(module).values()
-            if isinstance(rule, Rule)
-        ),
+        *rules_in(faults),
+        *rules_in(migration_rules),
+        *(rule for each in FORMATS for rule in each.faults),
+        *(step.rule for each in FORMATS for step in each.steps()),
     },
     key=lambda rule: rule.code,
 )

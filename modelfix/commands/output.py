@@ -1,7 +1,7 @@
 """Print a result or an error, and write the report file."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from modelfix import api
 from modelfix.commands.flags import Format
 from modelfix.core.findings import Refusal, UsageError
 from modelfix.core.results import Result
@@ -45,11 +46,11 @@ def _rendered(result: Result, readable: Text, format: Format, checking: bool) ->
     if format is Format.json:
         return as_json(result)
     from modelfix.reports import github, html, junit, sarif
-    from modelfix.reports.subjects import subjects_of
+    from modelfix.reports.subjects import Subject, subjects_of
 
-    writers = {
+    writers: dict[Format, Callable[[Sequence[Subject]], str]] = {
         Format.junit: junit.as_junit,
-        Format.sarif: sarif.as_sarif,
+        Format.sarif: lambda subjects: sarif.as_sarif(subjects, api.explain()),
         Format.github: github.as_annotations,
         Format.html: html.as_html,
     }

@@ -1,20 +1,14 @@
-"""Report the choices that the files do not settle, and work out which ones recorded answers do."""
-
-from __future__ import annotations
+"""Report the choices that the files do not settle, and hand them to a reference as flags."""
 
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from modelfix.core.faults import ASSUMPTION
 from modelfix.core.findings import Finding
 from modelfix.core.options import InputRequest, Options, parse_constants, parse_pairs
 from modelfix.core.results import Assumption
-
-if TYPE_CHECKING:
-    from modelfix.validation.recording import Recording
 
 WORDS_SHOWN = 24
 
@@ -55,17 +49,3 @@ def _with_flag(options: Options, flag: str, text: str) -> Options:
                 options, key_renames={**options.key_renames, **parse_pairs(flag, [text])}
             )
     raise ValueError(f"{flag} states no assumption")
-
-
-def left_open(
-    assumed: Sequence[Assumption], recording: Recording, outputs: Sequence[str]
-) -> list[Assumption]:
-    """Return the assumptions that remain after an export has agreed with a recording.
-
-    Answers for every output replace this run's assumptions with the recording's own. So answers
-    that `--save-data` wrote under an assumption never confirm it.
-    """
-    answered = {name for sample in recording.outputs for name in sample}
-    if recording.assumptions is not None and answered.issuperset(outputs):
-        return [*recording.assumptions]
-    return [*dict.fromkeys([*assumed, *(recording.assumptions or ())])]

@@ -77,6 +77,7 @@ UNSUPPORTED_OPERATOR = Rule(
 It is user code (`Custom`), comes from a fork, or is listed as not lowered in the operator table.
 The repaired files are still written. Export the part before it with `--output`, or the part after
 it with `--input`. Off the path to the outputs it is only a warning.""",
+    export_only=True,
 )
 UNSUPPORTED_ATTRIBUTE = Rule(
     "MF302",
@@ -85,6 +86,7 @@ UNSUPPORTED_ATTRIBUTE = Rule(
 
 Ignoring an attribute would give an export that runs and is wrong, so it is refused. The repaired
 files are still written. Cut the graph around the node with `--output` or `--input`.""",
+    export_only=True,
 )
 INPUT_SHAPE = Rule(
     "MF303",
@@ -92,6 +94,7 @@ INPUT_SHAPE = Rule(
     """The inputs' shapes do not fit the graph, or cannot be worked out from it.
 
 Give each input's shape, with letters for sizes that may vary: `--input data=N,3,H,W`.""",
+    export_only=True,
 )
 AMBIGUOUS_NAME = Rule(
     "MF304",
@@ -101,6 +104,7 @@ AMBIGUOUS_NAME = Rule(
 The first of them keeps the name, and is the one taken. The message lists the others' new names.""",
     severity="warning",
     optional=True,
+    export_only=True,
 )
 RANDOM_AT_INFERENCE = Rule(
     "MF305",
@@ -111,6 +115,7 @@ Dropout with `mode=always` is removed, so the export gives the result without it
 in the export. Outputs that depend on them are checked for shape and type alone, and the verdict is
 `ran`. To verify the rest, turn the random node into an input with `--input`.""",
     severity="warning",
+    export_only=True,
 )
 INVALID_EXPORT = Rule(
     "MF401",
@@ -148,6 +153,7 @@ NOT_COMPARED = Rule(
 The framework is installed but could not run the original graph, or gave no finite numbers. The
 verdict is `ran`. With `--strict`, every verdict short of `verified` is this error.""",
     severity="warning",
+    withholds_proof=True,
 )
 INTERFACE_MISMATCH = Rule(
     "MF405",
@@ -210,6 +216,7 @@ The export is written, and compared with the source under the same assumption. T
 assumption to be wrong, so the verdict is `ran`. If it is right, state it with the flags in the
 message, or in the settings. Answers from your own program, with `--data`, settle it too.""",
     severity="warning",
+    withholds_proof=True,
 )
 UNEXERCISED_OUTPUT = Rule(
     "MF420",
@@ -219,6 +226,7 @@ UNEXERCISED_OUTPUT = Rule(
 It may be a detector that finds nothing in noise, or a layer that noise never switches on. The
 verdict is `ran`. One real input that gives a result there, passed with `--data`, settles it.""",
     severity="warning",
+    withholds_proof=True,
 )
 FIXED_SIZE = Rule(
     "MF421",
@@ -253,9 +261,6 @@ OUT_OF_TIME = Rule(
 Its processes were ended, and the other models of a batch go on. A loop in the model may never stop.
 If it is only large, raise `--timeout`, or give smaller sizes with `--input`.""",
 )
-
-# The rules whose codes start so concern the export alone: the repair is still written.
-EXPORT_ONLY = "MF3"
 
 
 def out_of_time(seconds: float) -> Refusal:

@@ -1,5 +1,6 @@
-"""Recognise a file that is not what its name says, such as a Git LFS pointer or a web page."""
+"""Tell a file that is not what its name says, and write one whole or not at all."""
 
+import os
 import re
 from pathlib import Path
 
@@ -22,3 +23,14 @@ def impostor(path: Path) -> str | None:
     with path.open("rb") as file:
         start = file.read(256)
     return next((f"{path.name} {why}" for sign, why in _IMPOSTORS if re.match(sign, start)), None)
+
+
+def write_whole(path: Path, content: bytes | memoryview) -> None:
+    """Write one file, which appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    part = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        part.write_bytes(content)
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Literal
 
 Severity = Literal["error", "warning", "note"]
@@ -29,7 +30,12 @@ class Finding:
 
 @dataclass(frozen=True)
 class Rule:
-    """A kind of finding. Only an `optional` rule can be switched off."""
+    """A kind of finding, and what it means for a run.
+
+    Only an `optional` rule can be switched off. An error sets the `exit_code`, and stops the
+    repaired files from being written unless it is `export_only`. A warning that `withholds_proof`
+    holds the verdict at `ran`.
+    """
 
     code: str
     name: str
@@ -37,6 +43,8 @@ class Rule:
     severity: Severity = "error"
     optional: bool = False
     exit_code: int = 1
+    export_only: bool = False
+    withholds_proof: bool = False
 
     def fixed(self, message: str, nodes: Iterable[str] = ()) -> Finding:
         return Finding(self.code, self.name, self.severity, True, message, tuple(nodes))
@@ -46,6 +54,11 @@ class Rule:
     ) -> Finding:
         severity = severity or self.severity
         return Finding(self.code, self.name, severity, False, message, tuple(nodes))
+
+
+def rules_in(module: ModuleType) -> tuple[Rule, ...]:
+    """Return the rules that a module defines."""
+    return tuple(each for each in vars(module).values() if isinstance(each, Rule))
 
 
 class UsageError(ValueError):

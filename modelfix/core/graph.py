@@ -75,7 +75,7 @@ class Node:
     # The key that the variable asks for, in a format where that need not be its name.
     key: str | None = None
     # Whatever else the importer needs to write the node back.
-    native: Any = field(default=None, repr=False)
+    native: object = field(default=None, repr=False)
 
     @property
     def is_variable(self) -> bool:
@@ -88,7 +88,7 @@ class Graph:
 
     nodes: list[Node]
     outputs: list[Value]
-    native: Any = field(default=None, repr=False)
+    native: object = field(default=None, repr=False)
 
     @property
     def variables(self) -> list[Node]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
 
 from modelfix.core.findings import Finding
 from modelfix.core.graph import Graph, Node, Origin, Value
@@ -107,3 +108,18 @@ class Lowered:
     samples: list[list[SampleInput]]
     probes: list[Probe]
     multiplications: int
+
+
+class Destination(Protocol):
+    """Where a repair's files go. They are staged, and appear only when they are published."""
+
+    path: Path
+
+    def stage(self, files: Mapping[str, Iterable[bytes]], sources: Iterable[Path]) -> None:
+        """Write files out of sight. Raise `Refusal` if one would replace one of the `sources`."""
+
+    def staged(self, name: str) -> Path:
+        """Return where a staged file is."""
+
+    def publish(self, rejected: bool) -> list[Path]:
+        """Put the files in place, and return them. A `rejected` export is not named `.onnx`."""

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
+
+from modelfix.core.results import TensorInfo
 
 CHUNK_BYTES = 1 << 22
 # The importer leaves a large tensor in the model's file, and points at it as external data. This
@@ -134,3 +136,8 @@ def sizes_of(kind: TypeProto) -> tuple[int | str | None, ...] | None:
         else:
             sizes.append(dim.dim_param)
     return tuple(sizes)
+
+
+def describe(info: ValueInfoProto) -> TensorInfo:
+    """Return the name, shape and type that a graph declares for a tensor."""
+    return TensorInfo(info.name, sizes_of(info.type), dtype_name(info.type.tensor_type.elem_type))

@@ -85,6 +85,7 @@ class Options:
     save_data: Path | None = None
     timeout: float | None = None
     details: bool = False
+    debug: bool = False
 
     @property
     def time_limit(self) -> float:

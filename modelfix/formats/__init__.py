@@ -1,6 +1,8 @@
-"""For each format, which importer, preparation, exporter and reference belong together.
+"""One folder for each source format, and the list of them.
 
-These modules import their libraries on use, so that no model pays for another's framework.
+Each has the same rooms: `importer`, `transforms`, `prepare` and `operators`, with `graph` for what
+those share. Its `format.py` joins them behind `base.Format`, which is all that the rest of modelfix
+knows of it. Frameworks are imported on use, so that no model pays for another's.
 """
 
 from contextlib import suppress

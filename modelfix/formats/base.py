@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from modelfix.core.findings import Finding
+from modelfix.core.findings import Finding, Rule
 from modelfix.core.graph import Model
 from modelfix.core.interface import Inference, Lowered
 from modelfix.core.options import Options
 from modelfix.core.results import Inspection
+from modelfix.transforms.steps import Step, run_steps, steps_in
 
 if TYPE_CHECKING:
     from modelfix.validation.references import Reference
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 class Format(ABC):
     name: ClassVar[str]
+    # The rules for its faults that no transform mends, beyond those of all formats.
+    faults: ClassVar[tuple[Rule, ...]] = ()
     # Whether its library can abort or write to the terminal, so that even one model runs apart.
     needs_own_process: ClassVar[bool] = False
     # Whether the repaired model and the export are one file.
@@ -49,6 +52,14 @@ class Format(ABC):
 
     @abstractmethod
     def load(self, source: Path, options: Options) -> Model: ...
+
+    def steps(self) -> list[Step]:
+        """Return the repairs in the format's package `transforms` and the shared ones, in order."""
+        return steps_in(f"{type(self).__module__.rpartition('.')[0]}.transforms")
+
+    def transform(self, model: Model, options: Options) -> list[Finding]:
+        """Repair a model in place, and return the findings."""
+        return run_steps(self.steps(), model, options)
 
     @abstractmethod
     def prepare(self, model: Model, options: Options) -> Inference: ...

@@ -9,7 +9,7 @@ _NO_REPORTS = (".onnx", ".npz", ".params", ".pb", ".pbtxt", ".meta", ".py", ".ip
 
 
 def write_report(file: Path, content: str, result: Result) -> None:
-    from modelfix.running.output_folder import write_whole
+    from modelfix.core.files import write_whole
 
     if file.is_file() and (file.suffix.lower() in _NO_REPORTS or _is_own(file, result)):
         raise UsageError(f"--report {file} is a model's file or a source, and was left as it is")

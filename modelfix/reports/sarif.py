@@ -10,15 +10,15 @@ from urllib.parse import quote
 
 from modelfix.core.findings import Finding, Rule
 from modelfix.reports.subjects import Subject, printable_lines
-from modelfix.rules import find_rule
 
 SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _LINK = re.compile(r"\[([^\[]*?)\]\(")
 
 
-def as_sarif(subjects: Sequence[Subject]) -> str:
-    codes = sorted({finding.code for subject in subjects for finding in subject.findings})
-    rules = [_rule(find_rule(code)) for code in codes]
+def as_sarif(subjects: Sequence[Subject], known: Sequence[Rule]) -> str:
+    """Return the report. It describes those of the `known` rules that have a finding."""
+    codes = {finding.code for subject in subjects for finding in subject.findings}
+    rules = [_rule(rule) for rule in known if rule.code in codes]
     run = {
         "tool": {"driver": {"name": "modelfix", "version": version("modelfix"), "rules": rules}},
         "invocations": [{"executionSuccessful": all(each.exit_code < 2 for each in subjects)}],

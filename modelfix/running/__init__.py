@@ -1,1 +1,4 @@
-"""One importer for each format: it finds a model's files, loads them, and writes them back."""
+"""Run a command on many models: find them, start processes, resume, and place the results.
+
+The work on one model is the `pipeline`'s. `gate` is the same for `validate`, which has two models.
+"""

@@ -8,18 +8,18 @@ from modelfix.core import faults
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.graph import Model, Role
 from modelfix.core.interface import Feed, Fetch, Inference, Lowered, SampleInput
+from modelfix.core.onnx_protos import describe
 from modelfix.core.options import Options
 from modelfix.core.results import Export, ModelReport
 from modelfix.core.weight_faults import weight_faults
 from modelfix.formats import ONNX
 from modelfix.formats.base import Format
-from modelfix.formats.onnx.graph.records import tensor_name, values_of
+from modelfix.formats.onnx.graph.records import graph_record, tensor_name, values_of
 from modelfix.formats.onnx.importer import OnnxModel
-from modelfix.formats.onnx.operators import describe, sample_inputs
+from modelfix.formats.onnx.operators import sample_inputs
 from modelfix.formats.onnx.prepare.foreign import own_inference, structural_faults
 from modelfix.pipeline import Run
 from modelfix.running.discovery import find_models
-from modelfix.transforms import transform
 from modelfix.validation.comparison.divergence import divergence_at
 from modelfix.validation.gate.matching import (
     Mismatch,
@@ -38,6 +38,8 @@ from modelfix.validation.verdict import Sizes, validate
 class Gate(Run):
     source: Run | None = None
     interface: Export | None = None
+    # Whether the file has a fault for which there is a repair's rule.
+    is_broken: bool = False
 
     @property
     def format(self) -> Format:
@@ -47,7 +49,7 @@ class Gate(Run):
         with self._reporting(), TemporaryDirectory(prefix="modelfix-") as scratch:
             self._try_export(Path(scratch))
         # An export that cannot run is explained better by its fault than by the runtime's message.
-        if any(f.blocks and f.code.startswith("MF1") for f in self.findings):
+        if self.is_broken:
             self.findings = [f for f in self.findings if f.code != faults.INVALID_EXPORT.code]
         self._apply_strict()
         report = self.report([finding for finding in self.findings if finding.blocks])
@@ -64,15 +66,17 @@ class Gate(Run):
         options = self.options
         model = self.model = ONNX.load(self.path, Options())
         own = own_inference(model, options)
-        infos = model.graph.native.inputs
+        infos = graph_record(model.graph).inputs
         export = self.interface = Export(
             model.opset or 0,
             tuple(describe(infos[feed.node]) for feed in own.feeds),
-            tuple(map(describe, model.graph.native.outputs)),
+            tuple(map(describe, graph_record(model.graph).outputs)),
             (),
         )
         recording = read_recording(options.data, export) if options.data else None
-        self.findings += structural_faults(ONNX.load(self.path, Options()), options)
+        mendable = structural_faults(ONNX, ONNX.load(self.path, Options()), options)
+        self.is_broken = any(finding.blocks for finding in mendable)
+        self.findings += mendable
         samples = as_asked(sample_inputs(model.graph, own.feeds), options.inputs)
         constants = frozenset(feed.name for feed in own.feeds if feed.constant is not None)
         alone = Trial(
@@ -152,7 +156,7 @@ class Gate(Run):
         try:
             if not source.loads() or not (model := source.model):
                 raise Refusal(*source.findings)
-            _raise_errors(transform(model, options))
+            _raise_errors(source.format.transform(model, options))
             inference = source.format.prepare(model, _for_source(source, model, export))
             needed = {n.name for n in inference.graph.variables if n.role is Role.PARAMETER}
             _raise_errors([*weight_faults(model, needed)])

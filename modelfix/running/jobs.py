@@ -68,7 +68,8 @@ def perform(job: Job, progress: Progress) -> ModelReport:
 
         report = repair_once(run, job.out_dir, job.resumes)
     else:
-        report = run.repair(job.out_dir)
+        with OutputFolder(job.out_dir, model_name(job.path)) as folder:
+            report = run.repair(folder)
     return replace(report, seconds=time.monotonic() - started)
 
 

@@ -152,17 +152,6 @@ def _alone_in(folder: Path, waits: bool) -> Iterator[None]:
         lock.release()
 
 
-def write_whole(path: Path, content: bytes | memoryview) -> None:
-    """Write one file, which appears whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    part = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        part.write_bytes(content)
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
-
-
 def recorded_files(folder: Path) -> dict[str, str]:
     """Return what modelfix wrote into a folder. Without a readable record, that is nothing."""
     try:

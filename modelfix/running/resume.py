@@ -12,10 +12,11 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
+from modelfix.core.files import write_whole
 from modelfix.core.results import ModelReport
 from modelfix.formats import model_name
 from modelfix.pipeline import Run
-from modelfix.running.output_folder import fingerprint, write_whole
+from modelfix.running.output_folder import OutputFolder, fingerprint
 
 RECORD_FORMAT = 1
 
@@ -28,7 +29,8 @@ def repair_once(run: Run, out_dir: Path, resumes: bool) -> ModelReport:
     key = _key(run) if run.loads() else None
     if key and resumes and (earlier := _earlier(record, key)):
         return earlier
-    report = run.repair(out_dir)
+    with OutputFolder(out_dir, model_name(run.path)) as folder:
+        report = run.repair(folder)
     with suppress(OSError):  # Without a record, the model is repaired again.
         if key and not report.exit_code:
             files = {

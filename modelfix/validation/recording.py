@@ -15,10 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modelfix.core.faults import BAD_DATA, CANNOT_WRITE, INTERFACE_MISMATCH
-from modelfix.core.files import impostor
+from modelfix.core.files import impostor, write_whole
 from modelfix.core.findings import Refusal, listed, shape_text
 from modelfix.core.results import Assumption, Export, TensorInfo
-from modelfix.running.output_folder import write_whole
 
 Named = dict[str, NDArray[Any]]
 
@@ -208,3 +207,17 @@ def _fitted(array: NDArray[Any], info: TensorInfo, notes: list[str]) -> NDArray[
             notes.append(f"{info.name} is stored as {array.dtype}, and was fed as {dtype}")
             return cast
     raise _Fault(f"has {info.name} as {array.dtype}, with values that are no {info.dtype}")
+
+
+def left_open(
+    assumed: Sequence[Assumption], recording: Recording, outputs: Sequence[str]
+) -> list[Assumption]:
+    """Return the assumptions that remain after an export has agreed with a recording.
+
+    Answers for every output replace this run's assumptions with the recording's own. So answers
+    that `--save-data` wrote under an assumption never confirm it.
+    """
+    answered = {name for sample in recording.outputs for name in sample}
+    if recording.assumptions is not None and answered.issuperset(outputs):
+        return [*recording.assumptions]
+    return [*dict.fromkeys([*assumed, *(recording.assumptions or ())])]

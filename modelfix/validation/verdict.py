@@ -51,6 +51,8 @@ Sizes = Sequence[Sequence[SampleInput]]
 
 @dataclass(frozen=True)
 class Proof:
+    """A validation's result. A finding that withholds proof still lowers `verified` to `ran`."""
+
     verdict: Verdict
     validation: Validation
     findings: list[Finding]
@@ -137,10 +139,8 @@ def _judge(evidence: Evidence, witness: Witness | None, unreached: list[Unreache
             "failed", report, [mismatches.in_layers(evidence, names, hidden)], hidden.layers
         )
     findings = [*_exercise_warnings(evidence, idle, dull), *_warnings(trial, evidence, options)]
-    proved = len(report.outputs) == len(trial.fetches) and not any(
-        finding.code == faults.NOT_COMPARED.code or finding.blocks for finding in findings
-    )
-    return Proof("verified" if proved and not idle else "ran", report, findings, location.layers)
+    proved = len(report.outputs) == len(trial.fetches) and not any(each.blocks for each in findings)
+    return Proof("verified" if proved else "ran", report, findings, location.layers)
 
 
 def _report(

@@ -13,6 +13,7 @@ from modelfix.core.interface import Inference, Lowered
 from modelfix.core.options import Options
 from modelfix.core.results import Inspection, TensorInfo
 from modelfix.formats.base import Format
+from modelfix.formats.onnx.graph.records import graph_record
 
 if TYPE_CHECKING:
     from modelfix.formats.onnx.importer import OnnxModel
@@ -69,11 +70,13 @@ class OnnxFormat(Format):
     def inspect(
         self, model: Model, inference: Inference | None, lowered: Lowered | None
     ) -> Inspection:
-        from modelfix.formats.onnx.operators import describe
+        from modelfix.core.onnx_protos import describe
         from modelfix.formats.onnx.prepare import unknown_operators
 
         graph, functions = model.graph, _functions(model)
-        inputs = (info for node, info in graph.native.inputs.items() if node.role is Role.INPUT)
+        inputs = (
+            info for node, info in graph_record(graph).inputs.items() if node.role is Role.INPUT
+        )
         used = {*graph.outputs, *(v for g in model.graphs() for n in g.nodes for v in n.inputs)}
         read = {value.node for value in used}
         operators = [node for g in model.graphs() for node in g.nodes if not node.is_variable]
@@ -87,7 +90,7 @@ class OnnxFormat(Format):
             labels=(),
             outputs=lowered.export.outputs
             if lowered
-            else tuple(map(describe, graph.native.outputs)),
+            else tuple(map(describe, graph_record(graph).outputs)),
             other_outputs=tuple(n.name for n in graph.nodes if not n.is_variable and n not in read),
             operators=dict(Counter(node.op for node in operators).most_common()),
             unsupported_operators=tuple(sorted(unknown)),

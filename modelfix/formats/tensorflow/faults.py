@@ -9,6 +9,7 @@ REACHES_OUTSIDE = Rule(
 
 A model is data, so modelfix never runs one, and ONNX has none. The repaired files are still
 written. Export the part after it with `--input`, or the part before it with `--output`.""",
+    export_only=True,
 )
 UNORDERED_STATE = Rule(
     "MF312",
@@ -18,6 +19,7 @@ UNORDERED_STATE = Rule(
 Nothing orders the read and the write, so TensorFlow gives the old value on one run and the new on
 the next. Or the write is in a loop, in a branch, or of a kind that has no value form. Order them
 with `tf.control_dependencies`, or cut the graph at the read with `--input`.""",
+    export_only=True,
 )
 STATE_NOT_CARRIED = Rule(
     "MF313",
@@ -28,6 +30,7 @@ Every run of the export is the first run after a restore. To carry the state you
 variable an `--input`, and its new value an `--output`.""",
     severity="warning",
     optional=True,
+    export_only=True,
 )
 BATCH_STATISTICS = Rule(
     "MF314",
@@ -39,6 +42,7 @@ graph has no switch, and its stored averages may never have been updated. To use
 graph again with `training=False`, and pass that with the same `--params`.""",
     severity="warning",
     optional=True,
+    export_only=True,
 )
 UNKNOWN_WORLD_SIZE = Rule(
     "MF315",
@@ -48,4 +52,5 @@ UNKNOWN_WORLD_SIZE = Rule(
 A sum over the workers is not the identity, and the graph does not hold their number. Pass it with
 `--world-size`. If the outputs do not need the operator this is a warning, but stock TensorFlow does
 not load the repaired graph until it is given.""",
+    export_only=True,
 )

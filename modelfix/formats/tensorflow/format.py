@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from modelfix.core.assumptions import as_if_stated
-from modelfix.core.findings import Finding, Refusal
+from modelfix.core.findings import Finding, Refusal, rules_in
 from modelfix.core.graph import Model, Role
 from modelfix.core.interface import Inference, Lowered
 from modelfix.core.options import Options
 from modelfix.core.results import Inspection, TensorInfo
 from modelfix.formats.base import Format
+from modelfix.formats.tensorflow import faults
+from modelfix.formats.tensorflow.graph.native import stored_def
 from modelfix.formats.tensorflow.importer import locate
 from modelfix.formats.tensorflow.transforms import aliased_variables
-from modelfix.transforms import transform
 
 if TYPE_CHECKING:
     from modelfix.formats.tensorflow.importer.model import LoadedModel
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 class TensorFlowFormat(Format):
     name = "tensorflow"
     needs_own_process = True
+    faults = rules_in(faults)
 
     def claims(self, path: Path) -> bool:
         return locate.claims(path)
@@ -56,7 +58,7 @@ class TensorFlowFormat(Format):
             # The repair is for one replica. An export must take what each of them took.
             model = self.load(model.path, options)
             _own(model).keeps_inputs = True
-            transform(model, options)
+            self.transform(model, options)
         return prepare(_own(model), options)
 
     def lower(
@@ -126,7 +128,7 @@ class TensorFlowFormat(Format):
             [*keyed] if len(own.signatures) > 1 else [] if own.signatures else candidates(own.graph)
         )
         # As in the file, before any repair.
-        stored = Counter(n.native.op for g in own.all_graphs() for n in g.nodes if n.native)
+        stored = Counter(d.op for g in own.all_graphs() for d in map(stored_def, g.nodes) if d)
         return Inspection(
             path=str(own.path),
             format=own.format,

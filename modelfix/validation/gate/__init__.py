@@ -1,1 +1,4 @@
-"""`validate`: prove an ONNX file that any tool may have made. Nothing is repaired."""
+"""Match another tool's export with its source: which input and output is which, at what sizes.
+
+`running.gate` uses this for `validate`. Nothing is repaired.
+"""

@@ -1,1 +1,4 @@
-"""Make a copy of a model that is ready for inference. The model itself stays trainable."""
+"""Choose the inputs to try, and measure what they reached.
+
+The sizes and values follow from what `graphs` reads in the export and its source.
+"""

@@ -1,1 +1,4 @@
-"""What MXNet's operators and attributes mean."""
+"""What MXNet's nodes mean in the shared `Graph`: their attributes, kinds and roles.
+
+The other rooms share these. Nothing here reads a file or reports a finding.
+"""

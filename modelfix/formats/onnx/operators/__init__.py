@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TypeProto, ValueInfoProto, helper, numpy_helper, version_converter
+from onnx import ModelProto, TypeProto, helper, numpy_helper, version_converter
 
 from modelfix.core.faults import (
     INPUT_SHAPE,
@@ -20,12 +20,12 @@ from modelfix.core.faults import (
 from modelfix.core.findings import Finding, Refusal, shape_text
 from modelfix.core.graph import Graph, Value
 from modelfix.core.interface import Feed, Inference, Lowered, Place, Probe, SampleInput
-from modelfix.core.onnx_protos import all_graphs, dtype_name, hide_external_data, sizes_of
-from modelfix.core.results import Export, TensorInfo
+from modelfix.core.onnx_protos import all_graphs, describe, dtype_name, hide_external_data, sizes_of
+from modelfix.core.results import Export
 from modelfix.export.writer import message_files
 from modelfix.formats.onnx.graph.inputs import uses
 from modelfix.formats.onnx.graph.kinds import DECISIVE, reached
-from modelfix.formats.onnx.graph.records import tensor_name, values_of
+from modelfix.formats.onnx.graph.records import graph_record, tensor_name, values_of
 from modelfix.formats.onnx.graph.versions import lowest_ir, readable_ir
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 def lower(model: OnnxModel, inference: Inference) -> tuple[Lowered | None, list[Finding]]:
-    record = inference.graph.native
+    record = graph_record(inference.graph)
     graph = replace(inference.graph, native=replace(record, inputs=dict(record.inputs)))
     is_edited = _declare_inputs(model, graph, inference.feeds)
     types = model.inferred_types(graph)
@@ -61,15 +61,11 @@ def lower(model: OnnxModel, inference: Inference) -> tuple[Lowered | None, list[
     return Lowered(export, files, [samples], list(_probes(inference, types)), 0), []
 
 
-def describe(info: ValueInfoProto) -> TensorInfo:
-    return TensorInfo(info.name, sizes_of(info.type), dtype_name(info.type.tensor_type.elem_type))
-
-
 def sample_inputs(graph: Graph, feeds: list[Feed]) -> Iterator[SampleInput]:
     """The free sizes are left to the validation, since only a run shows which ones work."""
     readers = graph.readers()
     for feed in feeds:
-        declared = describe(graph.native.inputs[feed.node])
+        declared = describe(graph_record(graph).inputs[feed.node])
         sizes = declared.shape or ()
         shape = tuple(size if isinstance(size, int) else 1 for size in sizes)
         free = tuple(None if isinstance(size, int) else size or "" for size in sizes)
@@ -81,7 +77,7 @@ def sample_inputs(graph: Graph, feeds: list[Feed]) -> Iterator[SampleInput]:
 
 def _declare_inputs(model: OnnxModel, graph: Graph, feeds: list[Feed]) -> bool:
     """Give the inputs the sizes and types that were asked for. Says whether any changed."""
-    declared = graph.native.inputs
+    declared = graph_record(graph).inputs
     changed = [f for f in feeds if f.sizes or f.dtype or not declared[f.node].HasField("type")]
     inner = [feed for feed in changed if not declared[feed.node].HasField("type")]
     known = {tensor_name(v): kind for v, kind in model.inferred_types().items()} if inner else {}

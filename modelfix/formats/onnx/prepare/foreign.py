@@ -7,9 +7,10 @@ from modelfix.core.findings import Finding, Refusal, listed
 from modelfix.core.graph import Origin, Role
 from modelfix.core.interface import Feed, Fetch, Inference, Place
 from modelfix.core.options import Options
+from modelfix.formats.base import Format
 from modelfix.formats.onnx.graph.kinds import draws, reached
+from modelfix.formats.onnx.graph.records import graph_record
 from modelfix.formats.onnx.importer import OnnxModel
-from modelfix.transforms import transform
 from modelfix.validation.gate.matching import plain
 
 
@@ -34,15 +35,15 @@ def own_inference(model: OnnxModel, options: Options) -> Inference:
     random = reached(graph, filter(draws, graph.nodes))
     fetches = [
         Fetch(info.name, value, Place(Origin(-1, info.name)), value.node in random)
-        for info, value in zip(graph.native.outputs, graph.outputs, strict=True)
+        for info, value in zip(graph_record(graph).outputs, graph.outputs, strict=True)
     ]
     return Inference(graph, feeds, fetches)
 
 
-def structural_faults(model: OnnxModel, options: Options) -> list[Finding]:
+def structural_faults(format: Format, model: OnnxModel, options: Options) -> list[Finding]:
     """What a repair would mend remains here."""
     try:
-        findings = transform(model, Options(disabled_rules=options.disabled_rules))
+        findings = format.transform(model, Options(disabled_rules=options.disabled_rules))
     except Refusal as refusal:
         return [*refusal.findings]
     return [

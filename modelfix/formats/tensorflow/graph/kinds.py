@@ -4,6 +4,7 @@ import re
 
 from modelfix.core.graph import Node
 from modelfix.formats.tensorflow.graph.library import definition
+from modelfix.validation.references.tensorflow.forbidden import RANDOM, is_forbidden
 
 
 def kinds(names: str) -> frozenset[str]:
@@ -52,18 +53,6 @@ _WRITE = re.compile(
     r"Assign(Add|Sub)?(VariableOp)?|(Resource)?(Sparse)?Apply[A-Z].*|CountUpTo|ResourceCountUpTo"
     r"|(Resource)?Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|(Resource)?StridedSliceAssign"
 )
-_RANDOM = re.compile(
-    r"Random(?!ShuffleQueue|Dataset).*|(Parameterized)?TruncatedNormal|Multinomial"
-)
-_HARMLESS_STATE = re.compile(
-    r"Var.*|.*VariableOp|IsVariableInitialized|Resource.*|TensorArray.*|Stack.*|HashTable(V2)?"
-    r"|LookupTable.*|StatefulPartitionedCall|If|While|Case|Assert|CheckNumerics.*|DeepCopy"
-    r"|_Arg|CudnnRNN.*|DisableCopyOnRead|InitializeTable(V2)?"
-)
-_STATELESS_OUTSIDE = re.compile(
-    r"ReadFile|WriteFile|MatchingFiles|ImmutableConst|.*PyFunc.*|GenerateVocabRemapping|Abort"
-    r"|.*TextFile.*|.*Dataset.*|Debug.*|Restore.*|Save.*|MergeV2Checkpoints|.*Rpc|Xla.*|.*Reader.*"
-)
 
 
 def is_write(node: Node) -> bool:
@@ -73,7 +62,7 @@ def is_write(node: Node) -> bool:
 
 def is_random(node: Node) -> bool:
     """Return whether a node draws random numbers. The stateless draws do not count."""
-    return bool(_RANDOM.fullmatch(node.op))
+    return bool(RANDOM.fullmatch(node.op))
 
 
 def is_stateful(op: str) -> bool:
@@ -82,10 +71,5 @@ def is_stateful(op: str) -> bool:
 
 
 def reaches_outside(op: str) -> bool:
-    """Return whether running an operator could touch files, Python or the network.
-
-    To be safe, every stateful operator counts unless it is listed as harmless.
-    """
-    if _STATELESS_OUTSIDE.fullmatch(op):
-        return True
-    return is_stateful(op) and not (_RANDOM.fullmatch(op) or _HARMLESS_STATE.fullmatch(op))
+    """Return whether running an operator could touch files, Python or the network."""
+    return is_forbidden(op, is_stateful(op))

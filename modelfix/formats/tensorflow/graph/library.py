@@ -1,6 +1,5 @@
 """TensorFlow itself, imported on first use: it takes seconds, and may not be installed."""
 
-import gc
 import os
 from functools import cache
 from importlib import import_module
@@ -11,6 +10,7 @@ import numpy as np
 
 from modelfix.core.faults import NOT_A_MODEL
 from modelfix.core.findings import Refusal
+from modelfix.core.imports import import_quickly
 
 
 @cache
@@ -23,13 +23,7 @@ def tensorflow() -> Any:
         )
         raise Refusal(NOT_A_MODEL.unfixed(message))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # The import makes a million objects that all stay, and each collection would walk them again.
-    gc.disable()
-    try:
-        tf = import_module("tensorflow")
-    finally:
-        gc.freeze()
-        gc.enable()
+    tf = import_quickly("tensorflow")
     if tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22) and np.__version__ < "2":
         message = (
             f"TensorFlow {tf.__version__} crashes with numpy {np.__version__}\n"

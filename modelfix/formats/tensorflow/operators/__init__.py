@@ -13,10 +13,9 @@ from modelfix.core.faults import INPUT_SHAPE, UNSUPPORTED_ATTRIBUTE, WRONG_OPTIO
 from modelfix.core.findings import Refusal
 from modelfix.core.graph import Graph, Node, Value
 from modelfix.core.interface import Feed, Inference, Lowered, Place, Probe, SampleInput
-from modelfix.core.onnx_protos import all_graphs
+from modelfix.core.onnx_protos import all_graphs, describe
 from modelfix.core.results import Export
 from modelfix.export.writer import EMBEDDED_BYTES_LIMIT, streamed_files
-from modelfix.formats.onnx.operators import describe
 from modelfix.formats.tensorflow.graph.calls import every_node
 from modelfix.formats.tensorflow.graph.editing import Editor, become, put_in_order
 from modelfix.formats.tensorflow.graph.nodes import attribute, type_of

@@ -8,6 +8,7 @@ from modelfix.core.graph import Graph, Node, Value
 from modelfix.formats.tensorflow.graph.calls import every_node, outer_values
 from modelfix.formats.tensorflow.graph.kinds import LOOPS
 from modelfix.formats.tensorflow.graph.library import tensorflow
+from modelfix.formats.tensorflow.graph.native import arguments_of, as_function
 from modelfix.formats.tensorflow.graph.nodes import (
     attribute,
     called_functions,
@@ -29,10 +30,10 @@ def graph_def_of(graph: Graph) -> Any:
     holders = [node for node in every_node(graph) if node.subgraphs]
     bodies = [body for node in holders for body in node.subgraphs]
     for number, body in enumerate(bodies):
-        for place, node in enumerate(body.native.arguments):
+        for place, node in enumerate(arguments_of(body)):
             node.name = f"body{number}_argument{place}"
         for node in body.nodes:
-            if node not in body.native.arguments:
+            if node not in arguments_of(body):
                 node.name = f"body{number}/{node.name}"
     # TensorFlow remembers functions by name for as long as the process lives.
     names = {body: f"body_{uuid4().hex}" for body in bodies}
@@ -76,9 +77,9 @@ def _constant_shape(value: Value, outer: dict[Value, Value]) -> Any:
 
 
 def _function(body: Graph, number: int, name: str, outer: dict[Value, Value]) -> Any:
-    stated = body.native.definition
+    stated = as_function(body).definition
     function = type(stated)(signature={"name": name, "is_stateful": stated.signature.is_stateful})
-    for place, node in enumerate(body.native.arguments):
+    for place, node in enumerate(arguments_of(body)):
         function.signature.input_arg.add(name=node.name, type=attribute(node, "T"))
         # Stated for each, since tf2onnx would give a branch the shapes of the wrong inputs.
         shapes = function.arg_attr[place].attr["_output_shapes"].list.shape

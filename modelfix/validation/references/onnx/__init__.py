@@ -1,0 +1,4 @@
+"""onnxruntime on the CPU as the reference for an ONNX source.
+
+`reference` is the entry, and `edits` has the least changes with which it runs the original.
+"""

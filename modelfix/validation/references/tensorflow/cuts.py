@@ -6,12 +6,17 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.grappler import tf_optimizer
 
-from modelfix.formats.tensorflow.graph.kinds import SETTABLE, VARIABLES, reaches_outside
 from modelfix.validation.child import Arrays, ChildError, Facts
 from modelfix.validation.references.tensorflow.dials import Dials
 from modelfix.validation.references.tensorflow.edits import Edits
 from modelfix.validation.references.tensorflow.files import Files
-from modelfix.validation.references.tensorflow.scopes import is_write, node_of
+from modelfix.validation.references.tensorflow.scopes import (
+    SETTABLE,
+    VARIABLES,
+    is_write,
+    node_of,
+    reaches_outside,
+)
 
 _FILLS = ("LookupTableImport", "InitializeTable")
 

@@ -9,14 +9,15 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from modelfix.formats.tensorflow.graph.kinds import PLACEHOLDERS, reaches_outside
 from modelfix.validation.child import Facts
 from modelfix.validation.references.tensorflow import peers
 from modelfix.validation.references.tensorflow.scopes import (
     PASSING,
+    PLACEHOLDERS,
     Scope,
     data_inputs,
     is_write,
+    reaches_outside,
     scopes,
 )
 

@@ -10,8 +10,8 @@ from uuid import uuid4
 
 import numpy as np
 
+from modelfix.core.imports import import_quickly
 from modelfix.core.interface import Place
-from modelfix.formats.tensorflow.graph.library import tensorflow
 from modelfix.validation.child import Arrays, Facts, run_child, serve
 from modelfix.validation.references.keys import Renames
 from modelfix.validation.references.reuse import last_loaded
@@ -67,7 +67,7 @@ class TensorFlowReference:
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
     """Run a job in the child process. If an assertion fails, run it again without assertions."""
-    tf = tensorflow()
+    tf = import_quickly("tensorflow")
     loaded = last_loaded(job, samples[0], _Loaded)
     try:
         results = [loaded.run(sample) for sample in samples]

@@ -4,9 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
 
+from modelfix.validation.references.tensorflow.forbidden import is_forbidden
 from modelfix.validation.references.tensorflow.peers import SECOND_OUTPUTS
 
+PLACEHOLDERS = frozenset(("Placeholder", "PlaceholderV2"))
+SETTABLE = PLACEHOLDERS | {"PlaceholderWithDefault"}
+VARIABLES = frozenset(("Variable", "VariableV2", "VarHandleOp"))
+# These hand their first input on.
 PASSING = ("Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch")
 
 
@@ -18,6 +24,12 @@ def node_of(reference: str) -> str:
 def data_inputs(node: Any) -> list[str]:
     """Return a `NodeDef`'s inputs without its control inputs."""
     return [each for each in node.input if not each.startswith("^")]
+
+
+def reaches_outside(op: str) -> bool:
+    """Return whether running an operator could touch files, Python or the network."""
+    definition = op_def_registry.get(op)
+    return is_forbidden(op, bool(definition and definition.is_stateful))
 
 
 def is_write(node: Any) -> bool:

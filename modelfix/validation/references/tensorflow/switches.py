@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from modelfix.formats.tensorflow.graph.kinds import PLACEHOLDERS
 from modelfix.validation.child import ChildError
 from modelfix.validation.references.tensorflow.cuts import CutGraph
 from modelfix.validation.references.tensorflow.dials import Dials, Kind
 from modelfix.validation.references.tensorflow.files import Files
-from modelfix.validation.references.tensorflow.scopes import node_of
+from modelfix.validation.references.tensorflow.scopes import PLACEHOLDERS, node_of
 from modelfix.validation.references.tensorflow.session import Session
 
 Values = dict[str, Any]
