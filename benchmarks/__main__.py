@@ -16,7 +16,10 @@ from benchmarks.rows import ON_REQUEST, ROWS, Comparison
 RUNS = 5
 # A command is not run again once it has taken this long in all.
 ENOUGH_SECONDS = 12
-HEADER = "| job | beside | seconds | CPU seconds | peak MiB | goal |\n|---|---|---|---|---|---|"
+HEADER = (
+    "| modelfix's job | seconds | CPU seconds | peak MiB "
+    "| compared with | seconds | CPU seconds | peak MiB |\n|---|--:|--:|--:|---|--:|--:|--:|"
+)
 
 
 def main() -> int:
@@ -42,8 +45,8 @@ def main() -> int:
             status = 1
             continue
         for each in comparisons:
-            cells = map(_cell, costs[each.command], costs[each.other])
-            print(f"| {each.job} | {each.beside} | {' | '.join(cells)} | {each.goal} |", flush=True)
+            ours, theirs = (map(_figure, costs[side]) for side in (each.command, each.other))
+            print(f"| {' | '.join([each.job, *ours, each.beside, *theirs])} |", flush=True)
     return status
 
 
@@ -63,11 +66,6 @@ def _costs(comparisons: list[Comparison]) -> dict[Command, Cost]:
             if sum(cost.seconds for cost in costs[command]) < ENOUGH_SECONDS:
                 costs[command].append(measure(command))
     return {command: typical(each) for command, each in costs.items()}
-
-
-def _cell(ours: float, theirs: float) -> str:
-    ratio = f"1/{theirs / ours:.1f}" if theirs > 1.5 * ours else f"{ours / theirs:.2f} times"
-    return f"{_figure(ours)} : {_figure(theirs)} (**{ratio}**)"
 
 
 def _figure(number: float) -> str:

@@ -19,20 +19,19 @@ class Comparison(NamedTuple):
     command: Command
     beside: str
     other: Command
-    goal: str
 
 
 def modelfix(*words: str | Path) -> Command:
     return sys.executable, "-m", "modelfix", *words
 
 
-def gluon(name: str, title: str, goal: str, cache: Cache) -> list[Comparison]:
+def gluon(name: str, title: str, cache: Cache) -> list[Comparison]:
     model = cache.gluon_model(name)
     repair = modelfix("repair", model / "model-symbol.json")
     peer = "`mx.onnx`", cache.mx_onnx(model, EXPORT)
     return [
-        Comparison(f"{title}, `--no-validate`", (*repair, "--no-validate"), *peer, goal),
-        Comparison(f"{title}, verified", (*repair, "--strict"), *peer, "1/2 the time"),
+        Comparison(f"{title}, `--no-validate`", (*repair, "--no-validate"), *peer),
+        Comparison(f"{title}, verified", (*repair, "--strict"), *peer),
     ]
 
 
@@ -40,8 +39,7 @@ def checkpoint(cache: Cache) -> list[Comparison]:
     meta = cache.checkpoint()
     repair = modelfix("repair", meta, "--no-validate")
     peer = "tf2onnx", cache.tf2onnx(meta, EXPORT)
-    goal = "1/2 the time, 1/4 the memory"
-    return [Comparison("TF1 ResNet-50 checkpoint, `--no-validate`", repair, *peer, goal)]
+    return [Comparison("TF1 ResNet-50 checkpoint, `--no-validate`", repair, *peer)]
 
 
 def gluon_inference(cache: Cache) -> list[Comparison]:
@@ -65,7 +63,7 @@ def _inference(
     theirs = cache.folder(f"export-{kind}-{peer}", lambda f: measure(export(f / EXPORT))) / EXPORT
     job = f"The {kind} ResNet-50's export, on onnxruntime"
     commands = (sys.executable, INFER, ours), (sys.executable, INFER, theirs)
-    return [Comparison(job, commands[0], f"the export of {peer}", commands[1], "no slower")]
+    return [Comparison(job, commands[0], f"the export of {peer}", commands[1])]
 
 
 def growth(
@@ -80,12 +78,12 @@ def growth(
         return modelfix(*words, cache.folder(name, lambda f: write(f, size), anew=True))
 
     job, fewer = f"{count:,} {things}, `{' '.join(words)}`", count // 10
-    return [Comparison(job, command(count), f"{fewer:,}", command(fewer), "at most 12 times")]
+    return [Comparison(job, command(count), f"{fewer:,}", command(fewer))]
 
 
 def start_up(cache: Cache) -> list[Comparison]:
     check = modelfix("check", cache.gluon_model("resnet50_v1") / "model-symbol.json")
-    floor = "`import onnx`", (sys.executable, "-c", "import onnx"), "at most twice the time"
+    floor = "`import onnx`", (sys.executable, "-c", "import onnx")
     return [
         Comparison("`--help`", modelfix("--help"), *floor),
         Comparison("`check` of Gluon ResNet-50", check, *floor),
@@ -94,8 +92,8 @@ def start_up(cache: Cache) -> list[Comparison]:
 
 _EXPORTING = ("repair", "--no-validate")
 ROWS: dict[str, Callable[[Cache], list[Comparison]]] = {
-    "resnet50": partial(gluon, "resnet50_v1", "Gluon ResNet-50", "1/6 the time, 1/4 the memory"),
-    "vgg16": partial(gluon, "vgg16", "Gluon VGG-16", "1/15 the time, 1/20 the memory"),
+    "resnet50": partial(gluon, "resnet50_v1", "Gluon ResNet-50"),
+    "vgg16": partial(gluon, "vgg16", "Gluon VGG-16"),
     "checkpoint": checkpoint,
     "gluon-inference": gluon_inference,
     "checkpoint-inference": checkpoint_inference,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Run:
-    """One model on its way. Each stage adds what it made, and what it found."""
+    """The work on one model. Each stage stores its result here, and adds its findings."""
 
     path: Path
     options: Options
@@ -49,9 +50,11 @@ class Run:
 
     @property
     def blocked(self) -> bool:
+        """Whether an error remains."""
         return any(finding.blocks for finding in self.findings)
 
     def check(self) -> ModelReport:
+        """Return what a repair would find. Errors that it would mend count too."""
         with self._reporting():
             self.analyse()
         return self.report([finding for finding in self.findings if finding.severity == "error"])
@@ -72,7 +75,7 @@ class Run:
         return self.report([finding for finding in self.findings if finding.blocks])
 
     def loads(self) -> bool:
-        """Whether the model can be read. It is read once."""
+        """Load the model unless that is done, and return whether it could be read."""
         if not self.model and not self.blocked:
             self.progress(f"{self.path.name}: reading")
             with self._reporting():
@@ -80,12 +83,12 @@ class Run:
         return bool(self.model)
 
     def sources(self) -> list[Path]:
-        """All the files that are read."""
+        """Return all the files that this run reads."""
         own = self.model.sources() if self.model else [self.path]
         return [*own, *filter(None, [self.options.data, self.options.declared])]
 
     def analyse(self) -> None:
-        """All that needs no weight's values, and writes nothing."""
+        """Load, transform, prepare and lower the model. Nothing is written or run."""
         if not self.loads() or not (model := self.model):
             return
         self.findings += self.format.transform(model, self.options)
@@ -165,12 +168,12 @@ class Run:
             self.findings.append(faults.NOT_COMPARED.unfixed(message, severity="error"))
 
     def drawn_models(self) -> list[Model]:
-        """Where the nodes of a finding are looked for."""
+        """Return the models in which the HTML report looks for a finding's nodes."""
         return [self.model] if self.model else []
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
-        """Whatever goes wrong with one model is a finding, and the next model gets its turn."""
+        """Turn an exception into a finding, so that the next model gets its turn."""
         try:
             yield
         except Refusal as refusal:
@@ -180,13 +183,18 @@ class Run:
             message = f"{error}\n{advice}"
             self.findings.append(faults.CANNOT_WRITE.unfixed(message))
         except Exception as error:
-            message = f"{type(error).__name__}: {error}\nPlease report this"
+            advice = "Please report this, with the traceback that --debug shows"
+            if self.options.debug:
+                advice = "".join(traceback.format_exception(error)).rstrip()
+            message = f"{type(error).__name__}: {error}\n{advice}"
             self.findings.append(faults.INTERNAL_ERROR.unfixed(message))
 
     def report(self, errors: list[Finding]) -> ModelReport:
+        """Return the report. The `errors` are the findings that decide its exit code."""
         export = (
             self.lowered.export if self.lowered and (self.validation or not self.blocked) else None
         )
+        # --strict changes the exit code, and leaves the verdict to say what was proved.
         only_strict = {finding.code for finding in errors} == {faults.NOT_COMPARED.code}
         found = self._all_findings()
         findings = tuple(f for f in found if f.code not in self.options.disabled_rules)

@@ -21,6 +21,7 @@ _BY_LABEL = {label.lower(): rule for rule in RULES for label in (rule.code, rule
 
 
 def find_rule(label: str) -> Rule:
+    """Return the rule with this code or name. Raise `UsageError` if there is none."""
     if rule := _BY_LABEL.get(label.strip().lower()):
         return rule
     nearest = difflib.get_close_matches(label.lower(), _BY_LABEL, n=1)
@@ -29,7 +30,7 @@ def find_rule(label: str) -> Rule:
 
 
 def disabled_rules(select: Sequence[str], ignore: Sequence[str]) -> frozenset[str]:
-    """The codes to switch off. A refusal never is, since that would let a wrong export through."""
+    """Return the codes to switch off. Only optional rules can be: the others guard the export."""
     selected, ignored = (
         {find_rule(label) for text in texts for label in text.split(",")}
         for texts in (select, ignore)
@@ -42,4 +43,5 @@ def disabled_rules(select: Sequence[str], ignore: Sequence[str]) -> frozenset[st
 
 
 def exit_code(errors: Iterable[Finding]) -> int:
+    """Return the highest exit code of these findings' rules, or 0."""
     return max((find_rule(finding.code).exit_code for finding in errors), default=0)

@@ -47,11 +47,13 @@ class Rule:
     withholds_proof: bool = False
 
     def fixed(self, message: str, nodes: Iterable[str] = ()) -> Finding:
+        """Return a finding for a fault that the repair has mended."""
         return Finding(self.code, self.name, self.severity, True, message, tuple(nodes))
 
     def unfixed(
         self, message: str, nodes: Iterable[str] = (), severity: Severity | None = None
     ) -> Finding:
+        """Return a finding for a fault that remains, at the rule's severity or another."""
         severity = severity or self.severity
         return Finding(self.code, self.name, severity, False, message, tuple(nodes))
 
@@ -77,14 +79,18 @@ class Refusal(Exception):
 
 
 def listed(names: Sequence[str], separator: str = ", ") -> str:
-    """The first few names, and a count of the rest."""
-    rest = len(names) - NAMES_SHOWN
-    return separator.join([*names[:NAMES_SHOWN], *[f"and {rest:,} more"] * (rest > 0)])
+    """Return the first few names joined, with a count of the rest."""
+    shown = [*names[:NAMES_SHOWN]]
+    if len(names) > NAMES_SHOWN:
+        shown.append(f"and {len(names) - NAMES_SHOWN:,} more")
+    return separator.join(shown)
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a number with its noun, such as "1 node" or "2,000 nodes"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def shape_text(shape: Iterable[object]) -> str:
+    """Return a shape such as "(N, 3, ?)"."""
     return f"({', '.join('?' if size is None else str(size) for size in shape)})"

@@ -27,14 +27,16 @@ class Weight(ABC):
     @property
     @abstractmethod
     def byte_count(self) -> int:
-        """The length of all that `chunks` yields."""
+        """The number of bytes that `chunks` yields."""
 
     @abstractmethod
     def chunks(self) -> Iterator[bytes]:
-        """The values, dense, little-endian and in row-major order."""
+        """Yield the values in pieces: dense, little-endian and in row-major order."""
 
 
 class Role(Enum):
+    """What a node is. All but an `OPERATION` are variables. A `PARAMETER` needs a weight."""
+
     OPERATION = auto()
     INPUT = auto()
     PARAMETER = auto()
@@ -74,7 +76,7 @@ class Node:
     weight: Weight | None = None
     # The key that the variable asks for, in a format where that need not be its name.
     key: str | None = None
-    # Whatever else the importer needs to write the node back.
+    # What else the importer needs to write the node back. Each format has typed accessors for it.
     native: object = field(default=None, repr=False)
 
     @property
@@ -95,7 +97,7 @@ class Graph:
         return [node for node in self.nodes if node.is_variable]
 
     def readers(self) -> defaultdict[Node, list[tuple[Node, int]]]:
-        """For each node, the nodes that read it and at which of their inputs."""
+        """Return, for each node, the nodes that read it and at which of their inputs."""
         readers = defaultdict(list)
         for node in self.nodes:
             for slot, value in enumerate(node.inputs):
@@ -115,6 +117,7 @@ class Graph:
             node.control_inputs = [replacements.get(other, other) for other in node.control_inputs]
 
     def with_subgraphs(self) -> list[Graph]:
+        """Return this graph and all the bodies of its loops and branches, outer ones first."""
         graphs = [self]
         for graph in graphs:
             graphs.extend(inner for node in graph.nodes for inner in node.subgraphs)
@@ -123,7 +126,7 @@ class Graph:
 
 @dataclass(eq=False, kw_only=True)
 class Model(ABC):
-    """A graph with its weights. Each importer's subclass supplies the customs of its format."""
+    """A graph with its weights. Each format has a subclass that knows how it names and saves."""
 
     format: ClassVar[str]
     scope_separator: ClassVar[str]
@@ -138,11 +141,12 @@ class Model(ABC):
     assumptions: list[Assumption] = field(default_factory=list)
 
     def graphs(self) -> list[Graph]:
+        """Return every graph whose names a repair may change, with subgraphs and functions."""
         roots = [self.graph, *self.functions.values()]
         return [graph for root in roots for graph in root.with_subgraphs()]
 
     def sources(self) -> list[Path]:
-        """The files that the model was read from."""
+        """Return the files that the model was read from."""
         return [*filter(None, [self.path, self.weights_path])]
 
     def rename(self, node: Node, name: str) -> None:
@@ -176,23 +180,23 @@ class Model(ABC):
 
     @abstractmethod
     def output_names(self, node: Node, name: str) -> list[str]:
-        """What the format would call the outputs of `node`, if the node were called `name`."""
+        """Return what the format would call the outputs of `node`, if it were called `name`."""
 
     @abstractmethod
     def identity(self, value: Value, name: str) -> Node:
-        """A new node that passes `value` on."""
+        """Return a new node that passes `value` on."""
 
     @abstractmethod
     def other_weights(self, names: Iterable[str]) -> Path | None:
-        """Another file beside the model that has a weight for each of `names`."""
+        """Return another file beside the model that has a weight for each of `names`, if any."""
 
     @abstractmethod
     def files(self) -> dict[str, Iterable[bytes]]:
-        """The model as it now stands, in its own format: each file's name and content."""
+        """Return the model as it now stands, in its own format: each file's name and content."""
 
 
 def upstream(nodes: Iterable[Node]) -> set[Node]:
-    """The nodes, and all that they read."""
+    """Return the nodes, and all that they are computed from."""
     seen = set(nodes)
     pending = list(seen)
     while pending:
@@ -204,7 +208,7 @@ def upstream(nodes: Iterable[Node]) -> set[Node]:
 
 
 def downstream(graph: Graph, nodes: Iterable[Node]) -> set[Node]:
-    """The nodes, and all that reads them, also around loops."""
+    """Return the nodes, and all that is computed from them, also around loops."""
     reached = set(nodes)
     pending = list(reached)
     readers = graph.readers() if pending else {}

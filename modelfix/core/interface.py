@@ -9,7 +9,7 @@ from modelfix.core.findings import Finding
 from modelfix.core.graph import Graph, Node, Origin, Value
 from modelfix.core.results import Assumption, Export
 
-# Is told each step as it starts.
+# Is called with a few words as each stage starts.
 Progress = Callable[[str], None]
 
 
@@ -35,6 +35,8 @@ class Feed:
 
 @dataclass(frozen=True)
 class Fetch:
+    """An output of the export. One that `is_random` depends on a draw, and is not compared."""
+
     name: str
     value: Value
     place: Place
@@ -81,10 +83,11 @@ class SampleInput:
 
 @dataclass(frozen=True)
 class Probe:
-    """An inner tensor under both its names. A `decisive` one is sorted, ranked or rounded next.
+    """An inner tensor that can be compared, with its name in the export and place in the source.
 
-    One that holds sorted indices `ranks` another tensor, given by its ONNX name, along an axis.
-    `axes` transpose the export's tensor into the source's layout.
+    It is `decisive` if it is sorted, ranked or rounded next. If it holds sorted indices, `ranks`
+    has the ONNX name of the sorted tensor, and the axis. `axes` transpose the export's tensor into
+    the source's layout.
     """
 
     onnx_name: str

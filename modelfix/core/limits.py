@@ -13,6 +13,7 @@ class Limit:
     rule: Rule
 
     def check(self, amount: int, owner: str) -> None:
+        """Raise `Refusal` if `owner` has more than the limit."""
         if amount > self.most:
             message = (
                 f"{owner} has {amount:,} {self.unit}, and the limit is {self.most:,}\n"

@@ -19,10 +19,12 @@ FORMATS: tuple[Format, ...] = (ONNX, TensorFlowFormat(), MXNetFormat())
 
 
 def format_of(path: Path) -> Format:
+    """Return the first format that claims a path."""
     with suppress(OSError):  # Whoever opens the path reports it.
         return next((each for each in FORMATS if each.claims(path)), FORMATS[-1])
     return FORMATS[-1]
 
 
 def model_name(path: Path) -> str:
+    """Return the name for a model's export and output folder."""
     return format_of(path).model_name(path)

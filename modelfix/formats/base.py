@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Format(ABC):
+    """One source format. The methods are in the order in which a run calls them."""
+
     name: ClassVar[str]
     # The rules for its faults that no transform mends, beyond those of all formats.
     faults: ClassVar[tuple[Rule, ...]] = ()
@@ -28,30 +30,31 @@ class Format(ABC):
 
     @abstractmethod
     def claims(self, path: Path) -> bool:
-        """Whether a path that a user gave names one model of this format. It may be a folder."""
+        """Return whether a path names one model of this format. It may be a folder."""
 
     @abstractmethod
     def source_for(self, path: Path) -> Path:
-        """The one path that stands for the model, whichever of its files was named."""
+        """Return the one path that stands for a model, whichever of its files was named."""
 
     @abstractmethod
     def sources_in(self, folder: Path, names: list[str]) -> list[Path]:
-        """The models among these files of a folder."""
+        """Return the models among the files of a folder."""
 
     @abstractmethod
     def model_name(self, source: Path) -> str:
-        """What the export and the output folder are called after."""
+        """Return the name for the export and the output folder."""
 
     def is_weights(self, path: Path) -> bool:
-        """Whether naming this path also chooses the weights."""
+        """Return whether a path is a weights file, so that to name it is to choose it."""
         return False
 
     def has_signature(self, model: Model) -> bool:
-        """Whether the model states its outputs by key, in no order."""
+        """Return whether the model states its outputs by key, in no order."""
         return False
 
     @abstractmethod
-    def load(self, source: Path, options: Options) -> Model: ...
+    def load(self, source: Path, options: Options) -> Model:
+        """Return the model. Its weights stay on disk. Raise `Refusal` if it cannot be read."""
 
     def steps(self) -> list[Step]:
         """Return the repairs in the format's package `transforms` and the shared ones, in order."""
@@ -62,19 +65,21 @@ class Format(ABC):
         return run_steps(self.steps(), model, options)
 
     @abstractmethod
-    def prepare(self, model: Model, options: Options) -> Inference: ...
+    def prepare(self, model: Model, options: Options) -> Inference:
+        """Return a copy of the repaired model that computes its outputs for inference."""
 
     @abstractmethod
     def lower(
         self, model: Model, inference: Inference, options: Options
     ) -> tuple[Lowered | None, list[Finding]]:
-        """The result is None if a fault, or a missing weight, keeps an output from ONNX."""
+        """Return the export and the findings. The export is None if an error prevents it."""
 
     @abstractmethod
-    def reference(self, model: Model, inference: Inference, options: Options) -> Reference: ...
+    def reference(self, model: Model, inference: Inference, options: Options) -> Reference:
+        """Return the source framework on the original files, told only what the user stated."""
 
     @abstractmethod
     def inspect(
         self, model: Model, inference: Inference | None, lowered: Lowered | None
     ) -> Inspection:
-        """The model's description, as far as the stages got."""
+        """Return the model's description, from the stages that succeeded."""

@@ -89,7 +89,7 @@ class TensorFlowFormat(Format):
         checkpoints = {
             str(each): str(each) for each in locate.checkpoints_in(own.document.path.parent)
         }
-        if own.checkpoint:
+        if own.checkpoint:  # It may lie elsewhere, or be readable only through links.
             checkpoints[str(own.checkpoint.prefix)] = own.checkpoint.readable_as
         set_by_user = {name.removesuffix(":0") for name in stated.constants}
         constants = (feed for feed in inference.feeds if feed.constant is not None)
@@ -124,9 +124,9 @@ class TensorFlowFormat(Format):
             for key, signature in own.signatures.items()
             for name in sorted(signature.outputs)
         )
-        others = (
-            [*keyed] if len(own.signatures) > 1 else [] if own.signatures else candidates(own.graph)
-        )
+        others = [*keyed] if len(own.signatures) > 1 else []
+        if not own.signatures:
+            others = candidates(own.graph)
         # As in the file, before any repair.
         stored = Counter(d.op for g in own.all_graphs() for d in map(stored_def, g.nodes) if d)
         return Inspection(
