@@ -243,8 +243,8 @@ INTERNAL_ERROR = Rule(
     "internal-error",
     """modelfix met something that it did not foresee.
 
-Nothing was exported. Please report the traceback that `--debug` shows, with the model's graph if you
-can share it.""",
+Nothing was exported. Please report the traceback that `--debug` shows, with the model's graph if
+you can share it.""",
 )
 CRASHED = Rule(
     "MF902",
