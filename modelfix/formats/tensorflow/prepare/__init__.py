@@ -18,6 +18,7 @@ from modelfix.formats.tensorflow.prepare.draft import Draft
 from modelfix.formats.tensorflow.prepare.inputs import cut_at_inputs, final_feeds, settle_defaults
 from modelfix.formats.tensorflow.prepare.obstacles import obstacles, random_nodes
 from modelfix.formats.tensorflow.prepare.records import drop_records
+from modelfix.formats.tensorflow.prepare.seeded import settle_seeded_shapes
 from modelfix.formats.tensorflow.prepare.stored import attach_tables, table_contents
 from modelfix.formats.tensorflow.prepare.training import leave_training
 from modelfix.formats.tensorflow.prepare.variables import settle_variables
@@ -84,6 +85,7 @@ def _inference(draft: Draft) -> Inference:
     findings = [*draft.ends.findings, *settle_variables(draft)]
     attach_tables(graph, tables)
     feeds = final_feeds(draft)
+    settle_seeded_shapes(graph, feeds, draft.model.producer)
     findings += obstacles(draft.model, graph)
     for node in gated_nodes(graph):
         # Without an origin, the reference is never asked for this tensor. It could not fetch it.

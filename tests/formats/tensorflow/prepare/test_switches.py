@@ -185,6 +185,15 @@ def test_a_mask_with_a_fixed_seed_is_part_of_the_model():
     assert report.validation.reference_edits == ()
 
 
+def test_a_fixed_mask_over_the_batch_needs_the_batchs_size():
+    with checkpoint():
+        x = tf.nn.experimental.stateless_dropout(dense(data(None, 3), "one", 3), 0.5, [1, 2])
+        tf.identity(x, name="y")
+    assert "StatelessRandom" in refusal(META, "unsupported-operator", outputs=["y"])
+    report = verified(inputs=["x=4,3"], outputs=["y"])
+    assert_gives(report, run_tensorflow(META, "y", x=X), x=X)
+
+
 def test_the_reference_keeps_an_assertion_unless_it_fails():
     for lowest, edits in ((-1e9, ()), (1e9, ("ran no Assert",))):
         with frozen():
