@@ -21,7 +21,7 @@ SEEDS = [
 
 
 def attempt(data: bytes, folder: Path) -> None:
-    """Each line is one flag, which its first letter chooses."""
+    """Run `check` with one flag for each line of `data`. Its first letter says which."""
     lines = data.decode(errors="surrogateescape").splitlines()
 
     def given(letter: str) -> list[str]:

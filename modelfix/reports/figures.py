@@ -31,14 +31,17 @@ class Drawing:
 
 @dataclass(frozen=True)
 class Plot:
-    """`ticks` are the heights of the powers of ten."""
+    """The error plot. `points` has each layer's x and y, and `ticks` each power of ten's y."""
 
     points: list[tuple[LayerError, float, float]]
     ticks: list[tuple[int, float]]
 
 
 def drawing(nodes: Sequence[DrawnNode]) -> Drawing:
-    """From top to bottom. A node without inputs stands just above its first reader."""
+    """Return the boxes and edges of a graph, laid out from top to bottom.
+
+    A node without inputs stands just above its first reader.
+    """
     rows: list[int] = []
     for node in nodes:
         rows.append(1 + max((rows[place] for place in node.inputs), default=-1))
@@ -59,7 +62,9 @@ def drawing(nodes: Sequence[DrawnNode]) -> Drawing:
 
 
 def _edge(source: Box, reader: Box) -> str:
-    if reader.y - source.y > BOX_HEIGHT + GAP and reader.x == source.x:  # Round the rows between.
+    """Return the SVG path from one box to another."""
+    # A straight line would cross the boxes in the rows between, so this one curves round them.
+    if reader.y - source.y > BOX_HEIGHT + GAP and reader.x == source.x:
         x, top, bottom = source.x + BOX_WIDTH, source.y + BOX_HEIGHT / 2, reader.y + BOX_HEIGHT / 2
         return f"M{x},{top} C{x + GAP},{top} {x + GAP},{bottom} {x},{bottom}"
     start, end = source.x + BOX_WIDTH / 2, reader.x + BOX_WIDTH / 2
@@ -67,7 +72,7 @@ def _edge(source: Box, reader: Box) -> str:
 
 
 def plot(layers: Sequence[LayerError]) -> Plot:
-    """On a log scale. An error that is no number stands at the top."""
+    """Return each layer's error as a point on a log scale. NaN and infinity stand at the top."""
     highest = max(0, *(math.ceil(math.log10(layer.error or 1)) for layer in layers))
 
     def height(power: float) -> float:

@@ -9,6 +9,7 @@ _NO_REPORTS = (".onnx", ".npz", ".params", ".pb", ".pbtxt", ".meta", ".py", ".ip
 
 
 def write_report(file: Path, content: str, result: Result) -> None:
+    """Write the report. Raise `UsageError` rather than replace a model's file or a source."""
     from modelfix.core.files import write_whole
 
     if file.is_file() and (file.suffix.lower() in _NO_REPORTS or _is_own(file, result)):
@@ -24,6 +25,7 @@ def write_report(file: Path, content: str, result: Result) -> None:
 
 
 def _is_own(file: Path, result: Result) -> bool:
+    """Return whether the command read or wrote this file."""
     if isinstance(result, Migration):
         names = [each.path for each in result.files]
     elif isinstance(result, Inspection):

@@ -10,6 +10,7 @@ _IN_PROPERTY = _IN_MESSAGE | {ord(":"): "%3A", ord(","): "%2C"}
 
 
 def as_annotations(subjects: Sequence[Subject]) -> str:
+    """Return a workflow command for each finding, and a line with each file's conclusion."""
     lines = []
     for subject in subjects:
         file = printable(subject.location.as_posix())

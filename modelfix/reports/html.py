@@ -8,6 +8,7 @@ from modelfix.reports.subjects import Subject, printable_lines
 
 
 def as_html(subjects: Sequence[Subject]) -> str:
+    """Return the page."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(

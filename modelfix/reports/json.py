@@ -10,6 +10,7 @@ SCHEMA = 1
 
 
 def as_json(result: Result) -> str:
+    """Return the result as JSON, without the fields that are marked `UNLISTED`."""
     document = {"schema": SCHEMA, **_keys(result)}
     return json.dumps(document, indent=2, allow_nan=False, default=_keys) + "\n"
 

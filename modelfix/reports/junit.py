@@ -9,6 +9,7 @@ from modelfix.reports.text import printable
 
 
 def as_junit(subjects: Sequence[Subject]) -> str:
+    """Return the report as XML. Exit code 1 is a test's failure, and 2 is its error."""
     root, now = Element("testsuites"), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S}"
     for number, subject in enumerate(subjects):
         name = printable(subject.location.as_posix())

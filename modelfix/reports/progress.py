@@ -14,7 +14,7 @@ BAR_WIDTH = 30
 
 
 class Display:
-    """Call it with each step. In a batch, `tally` says how far that is."""
+    """The progress line. Call it with each step, and call `tally` as a batch's models finish."""
 
     def __init__(self) -> None:
         self._step, self._done, self._total = "", 0, 0
@@ -27,7 +27,8 @@ class Display:
 
     @property
     def line(self) -> str:
-        count = f"[{self._done:,}/{self._total:,}] " * (self._total > 1)
+        """Return the present step, after the count of finished models if there are several."""
+        count = f"[{self._done:,}/{self._total:,}] " if self._total > 1 else ""
         return count + printable(self._step)
 
     def __rich__(self) -> RenderableType:
@@ -35,14 +36,17 @@ class Display:
         from rich.table import Table
 
         row = Table.grid(padding=(0, 1))
-        bar = [ProgressBar(self._total, self._done, BAR_WIDTH)] * (self._total > 1)
+        bar = [ProgressBar(self._total, self._done, BAR_WIDTH)] if self._total > 1 else []
         row.add_row(*bar, Text(self.line, no_wrap=True, overflow="ellipsis"))
         return row
 
 
 @contextmanager
 def showing_progress() -> Iterator[Display]:
-    """A spinner or a bar on a terminal. In a log, a line now and then for the present step."""
+    """Yield a display, and show it on stderr until the block ends.
+
+    A terminal gets a spinner or a bar. A log gets a line now and then, with the present step.
+    """
     console, display = Console(stderr=True, soft_wrap=True), Display()
     if console.is_terminal:
         with console.status(display):

@@ -12,7 +12,11 @@ from modelfix.reports import text
 
 @dataclass(frozen=True)
 class Subject:
-    """`word` and `conclusion` say how it ended, and `body` is all that the terminal shows of it."""
+    """One file of a report: a model, or a source that `migrate` read.
+
+    `word` is its verdict, `conclusion` the sentence that follows, and `body` all that the terminal
+    shows for it. `is_pending` says that the fixes were only proposed, as by `check`.
+    """
 
     path: str
     word: str
@@ -25,19 +29,24 @@ class Subject:
 
     @property
     def location(self) -> Path:
-        """From the working folder where it can be, since CI services look in the repository."""
+        """Return the path, relative to the working folder if it lies below that.
+
+        CI services look for the file from the repository's root.
+        """
         path = Path(self.path)
         return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
     def severity(self, finding: Finding) -> Severity:
-        """A fault that was mended is only a note."""
+        """Return the severity to report. A fault that was mended is only a note."""
         return "note" if finding.fixed and not self.is_pending else finding.severity
 
     def label(self, finding: Finding) -> str:
+        """Return the word that stands before a finding, such as `error` or `fixed`."""
         return text.finding_word(finding, self.is_pending)
 
 
 def subjects_of(result: Result, checking: bool) -> list[Subject]:
+    """Return a subject for each file of a result."""
     if isinstance(result, Inspection):
         body = text.inspection_text(result).plain
         conclusion = f"{result.format}, {counted(sum(result.operators.values()), 'node')}"
@@ -66,14 +75,17 @@ def _migrated(result: Migration) -> list[Subject]:
     subjects = []
     for file, blocks in zip(result.files, remains, strict=True):
         is_failed = blocks or (is_pending and bool(file.diff))
-        is_proposed = file.status != "left" and not result.written
-        word = "failed" if is_failed else "pending" if is_proposed else file.status
-        left = "left to do by hand" if blocks else "left as it is"
-        conclusion: str = left if file.status == "left" else file.status
-        conclusion = (
-            f"`modelfix migrate --write` would have it {conclusion}" if is_proposed else conclusion
-        )
-        exit_code = (result.exit_code or 1) * is_failed
+        if file.status == "left":
+            word = "left"
+            conclusion = "left to do by hand" if blocks else "left as it is"
+        elif result.written:
+            word = conclusion = file.status
+        else:
+            word = "pending"
+            conclusion = f"`modelfix migrate --write` would have it {file.status}"
+        exit_code = 0
+        if is_failed:
+            word, exit_code = "failed", result.exit_code or 1
         subjects.append(
             Subject(file.path, word, conclusion, exit_code, file.findings, is_pending, file.diff)
         )
@@ -81,4 +93,5 @@ def _migrated(result: Migration) -> list[Subject]:
 
 
 def printable_lines(message: str) -> str:
+    """Return the message with its control codes escaped, but for the line breaks."""
     return "\n".join(map(text.printable, message.split("\n")))

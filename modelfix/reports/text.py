@@ -23,6 +23,7 @@ _STYLES = {
 
 
 def report_text(report: Report, checking: bool) -> Text:
+    """Return each model's report and, for several models, a summary."""
     blocks = [Text("\n").join(model_lines(model, checking)) for model in report.models]
     if len(blocks) > 1:
         verdicts = Counter(verdict_word(model, checking) for model in report.models)
@@ -36,10 +37,12 @@ def report_text(report: Report, checking: bool) -> Text:
 
 
 def findings_text(findings: Sequence[Finding]) -> Text:
+    """Return the findings alone, as for a model that could not be read."""
     return Text("\n").join(_finding_lines(findings, checking=False))
 
 
 def inspection_text(model: Inspection) -> Text:
+    """Return what `inspect` prints."""
     operators = [f"{count:>5,}  {op}" for op, count in model.operators.items()]
     values = sum(math.prod(n for n in t.shape or () if isinstance(n, int)) for t in model.tensors)
     stored = f"{model.weights}: {counted(len(model.tensors), 'tensor')}, {counted(values, 'value')}"
@@ -57,6 +60,7 @@ def inspection_text(model: Inspection) -> Text:
 
 
 def rules_text(rules: Sequence[Rule]) -> Text:
+    """Return one rule's whole explanation, or a line for each of several rules."""
     if len(rules) == 1:
         (rule,) = rules
         return Text.assemble(
@@ -70,22 +74,24 @@ def rules_text(rules: Sequence[Rule]) -> Text:
 
 
 def printable(text: str) -> str:
+    """Return the text with all escaped that a terminal or a CI runner would act on."""
     if not text.isprintable():
         text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-    # CI runners take these in a log for commands.
+    # GitHub and Azure runners read `::` and `##[` in a log as the start of a command.
     return _LOG_COMMAND.sub(lambda match: f"{match[0][:-1]}\\x{ord(match[0][-1]):02x}", text)
 
 
 def model_lines(model: ModelReport, checking: bool) -> Iterator[Text]:
+    """Yield the lines of one model's report, from its path to its verdict."""
     weights = f" with {model.weights}" if model.weights else ""
     yield Text(printable(model.path + weights), "bold")
     yield from _finding_lines(model.findings, checking)
     if model.export:
         for label, tensors in (("inputs", model.export.inputs), ("outputs", model.export.outputs)):
-            rest = len(tensors) - TENSORS_SHOWN
-            yield from _field(
-                label, _tensors(tensors[:TENSORS_SHOWN]) + [f"and {rest} more"] * (rest > 0)
-            )
+            lines = _tensors(tensors[:TENSORS_SHOWN])
+            if (rest := len(tensors) - TENSORS_SHOWN) > 0:
+                lines.append(f"and {rest} more")
+            yield from _field(label, lines)
         yield from _field("notes", model.export.notes)
     yield from _field("kept" if model.resumed else "wrote", model.files)
     if model.validation:
@@ -111,6 +117,7 @@ def _finding_lines(findings: Sequence[Finding], checking: bool) -> Iterator[Text
 
 
 def finding_word(finding: Finding, checking: bool) -> str:
+    """Return the word that stands before a finding: `fixed`, `fixable`, or its severity."""
     if finding.fixed and finding.severity != "note":
         return "fixable" if checking else "fixed"
     return finding.severity
@@ -144,10 +151,12 @@ def _unreached_line(unreached: Unreached) -> str:
 
 
 def verdict_word(model: ModelReport, checking: bool) -> str:
+    """Return the verdict. `check` proves nothing, so a model that passes it is `ok`."""
     return "ok" if checking and not model.exit_code else model.verdict
 
 
 def conclusion(model: ModelReport, checking: bool) -> str:
+    """Return the sentence that follows the verdict, and gives its reason."""
     errors = [finding for finding in model.findings if finding.severity == "error"]
     remaining = sum(finding.blocks for finding in errors)
     validation = model.validation
@@ -188,5 +197,6 @@ def _tensors(tensors: Sequence[TensorInfo]) -> list[str]:
 
 
 def _field(label: str, lines: Iterable[str]) -> Iterator[Text]:
+    """Yield the lines indented, with the label before the first."""
     for number, line in enumerate(lines):
         yield Text.assemble((f"{'' if number else label:<11}", "dim"), printable(line))
