@@ -4,13 +4,11 @@ import hashlib
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
 
 from modelfix.core.files import write_whole
 from modelfix.core.results import ModelReport
@@ -21,8 +19,22 @@ from modelfix.running.output_folder import OutputFolder, fingerprint
 RECORD_FORMAT = 1
 
 
+@dataclass(frozen=True)
+class _Record:
+    """The content of `.<name>.done`. `files` has the fingerprint of each file that was written."""
+
+    format: int
+    key: str
+    files: dict[str, str]
+    report: ModelReport
+
+
 def repair_once(run: Run, out_dir: Path, resumes: bool) -> ModelReport:
-    """A model that failed is tried again, and so is one whose results were changed or removed."""
+    """Repair a model, record that, and return its report.
+
+    If `resumes` is set and the record still holds, return the recorded report instead. A model
+    that failed is tried again, and so is one whose results were changed or removed.
+    """
     record = out_dir / f".{model_name(run.path)}.done"
     # Loading settles which files count: a later checkpoint may have appeared. They are read before
     # the repair, so that a change on the way is not taken for done.
@@ -36,15 +48,15 @@ def repair_once(run: Run, out_dir: Path, resumes: bool) -> ModelReport:
             files = {
                 os.path.relpath(name, out_dir): fingerprint(Path(name)) for name in report.files
             }
-            told = asdict(replace(report, files=()))
-            content = {"format": RECORD_FORMAT, "key": key, "files": files, "report": told}
-            write_whole(record, json.dumps(content).encode())
+            content = _Record(RECORD_FORMAT, key, files, replace(report, files=()))
+            write_whole(record, json.dumps(asdict(content)).encode())
     return report
 
 
 def _key(run: Run) -> str | None:
-    options = run.options
-    settings = asdict(options) | {"timeout": None, "disabled_rules": sorted(options.disabled_rules)}
+    """Return a hash of all that the result depends on, or None if a source cannot be read."""
+    options = replace(run.options, timeout=None, debug=False)  # Neither changes the result.
+    settings = asdict(options) | {"disabled_rules": sorted(options.disabled_rules)}
     try:
         sources = [(str(path), fingerprint(path)) for path in run.sources()]
     except OSError:
@@ -55,35 +67,23 @@ def _key(run: Run) -> str | None:
 
 @cache
 def _installation() -> tuple[str, bool]:
-    """Once MXNet is installed, a model that only `ran` can be verified."""
+    """Return modelfix's version, and whether MXNet is installed.
+
+    MXNet counts because, once it is installed, a model that only `ran` can be verified.
+    """
     return version("modelfix"), bool(find_spec("mxnet"))
 
 
-def _earlier(record: Path, key: str) -> ModelReport | None:
-    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        content = json.loads(record.read_bytes())
-        files = {record.parent / name: known for name, known in content["files"].items()}
-        if (content["format"], content["key"]) == (RECORD_FORMAT, key) and all(
+def _earlier(file: Path, key: str) -> ModelReport | None:
+    """Return the recorded report. Return None if the record is missing, damaged or out of date."""
+    import msgspec
+
+    with suppress(OSError, ValueError, msgspec.ValidationError):
+        # msgspec's own JSON parser would reject the file names that are not valid UTF-8.
+        record = msgspec.convert(json.loads(file.read_bytes()), _Record)
+        files = {file.parent / name: known for name, known in record.files.items()}
+        if (record.format, record.key) == (RECORD_FORMAT, key) and all(
             fingerprint(path) == known for path, known in files.items()
         ):
-            report: ModelReport = _rebuilt(ModelReport, content["report"])
-            return replace(report, files=tuple(map(str, files)), resumed=True)
+            return replace(record.report, files=tuple(map(str, files)), resumed=True)
     return None
-
-
-def _rebuilt(kind: Any, value: Any) -> Any:
-    """The inverse of `asdict`, after a trip through JSON."""
-    if value is None:
-        return None
-    if get_origin(kind) is UnionType:
-        return _rebuilt(get_args(kind)[0], value)
-    if get_origin(kind) is tuple:
-        return tuple(_rebuilt(get_args(kind)[0], each) for each in value)
-    if get_origin(kind) is dict:
-        return {name: _rebuilt(get_args(kind)[1], each) for name, each in value.items()}
-    if isinstance(kind, type) and is_dataclass(kind):
-        return kind(**{name: _rebuilt(_fields(kind)[name], each) for name, each in value.items()})
-    return value
-
-
-_fields = cache(get_type_hints)

@@ -21,8 +21,7 @@ from modelfix.core.results import Assumption, Export, TensorInfo
 
 Named = dict[str, NDArray[Any]]
 
-# {"format": 1, "reference": ..., "outputs": [names], "rtol": {name: number}}, as text.
-# If the answers are a source framework's, "assumptions" lists what that run assumed.
+# The key of the array that holds a `_Header`, as JSON text.
 HEADER = "__modelfix__"
 FORMAT = 1
 LARGEST_DATA_BYTES = 2**32
@@ -30,7 +29,9 @@ LARGEST_DATA_BYTES = 2**32
 
 @dataclass(frozen=True)
 class Recording:
-    """`rtol` has the outputs whose tolerance the source's own nature widened.
+    """The samples in an `.npz` file: inputs, and the outputs that are expected for them.
+
+    `rtol` has the tolerance of each output for which the source needed more than the default.
 
     `assumptions` are those under which the answers were computed: none, if they come from the
     user's own program. It is None if that is unknown, as for an export's own outputs.
@@ -44,19 +45,39 @@ class Recording:
     assumptions: tuple[Assumption, ...] | None
 
 
+@dataclass(frozen=True)
+class _Versioned:
+    format: int
+
+
+@dataclass(frozen=True)
+class _Header(_Versioned):
+    """What `--save-data` stores beside the arrays.
+
+    `assumptions` is there only if a source framework gave the answers, and lists what that run
+    assumed.
+    """
+
+    reference: str
+    outputs: list[str]
+    rtol: dict[str, float]
+    assumptions: tuple[Assumption, ...] | None = None
+
+
 class _Fault(Exception):
     """What is wrong with the file, to follow its name in a sentence."""
 
 
 def read_recording(path: Path, export: Export) -> Recording:
+    """Return the file's samples, fitted to the export. Raise `Refusal` if they do not fit."""
     try:
         arrays = _arrays(path)
-        header = _header(arrays.pop(HEADER)) if HEADER in arrays else {}
+        header = _header(arrays.pop(HEADER)) if HEADER in arrays else None
         names = [output.name for output in export.outputs]
-        if header.get("outputs", names) != names:
+        if header and header.outputs != names:
             message = (
                 f"the export's outputs are not the recorded ones\nIt has: {listed(names)}\n"
-                f"{path.name} has: {listed(header['outputs'])}"
+                f"{path.name} has: {listed(header.outputs)}"
             )
             raise Refusal(INTERFACE_MISMATCH.unfixed(message, names))
         samples, notes = _samples(arrays, export), list[str]()
@@ -66,10 +87,11 @@ def read_recording(path: Path, export: Export) -> Recording:
     except _Fault as fault:
         raise Refusal(BAD_DATA.unfixed(f"{path} {fault}")) from None
     outputs = [{name: each[name] for name in names if name in each} for each in samples]
-    origin = f" (from {header['reference']})" if header else ""
-    reference = f"the answers in {path.name}{origin}"
-    assumptions = header["assumptions"] if header else ()
-    return Recording(reference, inputs, outputs, header.get("rtol", {}), notes, assumptions)
+    reference = f"the answers in {path.name}"
+    if header is None:  # The user's own file.
+        return Recording(reference, inputs, outputs, {}, notes, ())
+    reference += f" (from {header.reference})"
+    return Recording(reference, inputs, outputs, header.rtol, notes, header.assumptions)
 
 
 def write_recording(
@@ -80,12 +102,14 @@ def write_recording(
     rtol: dict[str, float],
     assumptions: Sequence[Assumption] | None,
 ) -> None:
+    """Write samples for `--save-data`. An existing file is replaced only if it is a recording."""
     if path.exists() and not _is_recording(path):
         message = f"--save-data {path} exists and is no recording, so it was left as it is"
         raise Refusal(CANNOT_WRITE.unfixed(f"{message}\nChoose another name"))
-    header = {"format": FORMAT, "reference": reference, "outputs": outputs, "rtol": rtol}
-    if assumptions is not None:
-        header["assumptions"] = [*map(asdict, assumptions)]
+    assumed = None if assumptions is None else tuple(assumptions)
+    header = asdict(_Header(FORMAT, reference, outputs, rtol, assumed))
+    if assumed is None:
+        del header["assumptions"]
     arrays: dict[str, Any] = {HEADER: np.array(json.dumps(header))}
     arrays |= {f"{n}/{name}": x for n, sample in enumerate(samples) for name, x in sample.items()}
     np.savez(content := io.BytesIO(), **arrays)
@@ -122,13 +146,16 @@ def _arrays(path: Path) -> Named:
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
-    """The header is read first, since numpy allocates whatever it claims."""
+    """Return one array of the archive.
+
+    Its header is checked first, because numpy would allocate whatever size that claims.
+    """
     npy: Any = np.lib.format
     with archive.open(member) as file:
-        is_short = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(
-            file
-        )
+        if npy.read_magic(file) == (1, 0):
+            shape, _, dtype = npy.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = npy.read_array_header_2_0(file)
         name = member.filename.removesuffix(".npy")
         if dtype.hasobject:
             advice = "Save plain arrays, one for each tensor, and text with .astype(str)"
@@ -140,31 +167,24 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
     return array.astype("U" if dtype.kind == "S" else dtype.newbyteorder("="), copy=False)
 
 
-def _header(array: NDArray[Any]) -> dict[str, Any]:
+def _header(array: NDArray[Any]) -> _Header:
+    import msgspec
+
     try:
-        header = dict(json.loads(str(array)))
-        if header["format"] != FORMAT:
-            raise _Fault(f"has the format {header['format']}, and this modelfix reads {FORMAT}")
-        rtol = {name: float(value) for name, value in header["rtol"].items()}
-        outputs = [*map(str, header["outputs"])]
-        stored = header.get("assumptions")
-        return {
-            "reference": str(header["reference"]),
-            "outputs": outputs,
-            "rtol": rtol,
-            "assumptions": None if stored is None else tuple(map(_assumption, stored)),
-        }
-    except (ValueError, KeyError, TypeError, AttributeError):
+        stored = json.loads(str(array))
+        # The format is read first, since another format may have other keys.
+        if (format := msgspec.convert(stored, _Versioned).format) != FORMAT:
+            raise _Fault(f"has the format {format}, and this modelfix reads {FORMAT}")
+        return msgspec.convert(stored, _Header)
+    except (ValueError, msgspec.ValidationError):
         raise _Fault(f"is damaged: {HEADER} cannot be read\nRecord it again") from None
 
 
-def _assumption(stored: Mapping[str, Any]) -> Assumption:
-    flags, nodes = (tuple(map(str, stored[key])) for key in ("flags", "nodes"))
-    return Assumption(str(stored["choice"]), flags, nodes)
-
-
 def _samples(arrays: Mapping[str, NDArray[Any]], export: Export) -> list[Named]:
-    """A key is a tensor's name, with or without `:0`. Before it, `1/` numbers a further sample."""
+    """Return the arrays grouped into samples, each by the export's tensor names.
+
+    A key is a tensor's name, with or without `:0`. A prefix such as `1/` numbers a further sample.
+    """
     tensors = [each.name for each in (*export.inputs, *export.outputs)]
     names = {name.removesuffix(":0"): name for name in tensors}
     names |= {f"{name}:0": name for name in tensors} | {name: name for name in tensors}
@@ -179,18 +199,21 @@ def _samples(arrays: Mapping[str, NDArray[Any]], export: Export) -> list[Named]:
     ordered = [samples[number] for number in sorted(samples)] or [{}]
     missing = [i.name for i in export.inputs if any(i.name not in sample for sample in ordered)]
     if unknown or missing:
-        lines = [
-            "does not have the export's names for its keys",
-            *[f"Unknown: {listed(unknown)}"] * bool(unknown),
-            *[f"Missing: {listed(missing)}"] * bool(missing),
+        lines = ["does not have the export's names for its keys"]
+        if unknown:
+            lines.append(f"Unknown: {listed(unknown)}")
+        if missing:
+            lines.append(f"Missing: {listed(missing)}")
+        lines.append(
             f"It needs the inputs ({listed([each.name for each in export.inputs])}), and may have "
-            f"the outputs ({listed([each.name for each in export.outputs])})",
-        ]
+            f"the outputs ({listed([each.name for each in export.outputs])})"
+        )
         raise _Fault("\n".join(lines))
     return ordered
 
 
 def _fitted(array: NDArray[Any], info: TensorInfo, notes: list[str]) -> NDArray[Any]:
+    """Return the array in the input's type, and add to `notes` if that took a cast."""
     sizes = array.shape if info.shape is None else info.shape
     if len(sizes) != array.ndim or any(
         isinstance(size, int) and size != own for size, own in zip(sizes, array.shape, strict=True)
