@@ -7,10 +7,13 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
+from modelfix.commands.flags import FORMAT, REPORT, Format
+from modelfix.core.options import Declaration, Flag, all_declarations, declarations
 from modelfix.formats.mxnet.operators.families import FAMILIES, LOWERINGS
 from modelfix.formats.mxnet.operators.not_lowered import REASONS
 from modelfix.formats.mxnet.operators.registry import DType, Lowering
 from modelfix.rules import RULES
+from modelfix.running.settings import type_name
 
 NOTICE = "<!-- Made by docs/generate.py. Change the code, and run that. -->"
 
@@ -20,8 +23,47 @@ def rules_page() -> Iterator[str]:
     yield "`modelfix explain CODE` prints the same. `--select` and `--ignore` act on the optional"
     yield "rules alone, since to skip any other would let a wrong export through."
     for rule in RULES:
-        traits = f"Severity: {rule.severity}.{' Optional.' * rule.optional}"
+        traits = f"Severity: {rule.severity}."
+        if rule.optional:
+            traits += " Optional."
         yield f"\n## {rule.code} {rule.name}\n\n{rule.explanation.strip()}\n\n{traits}"
+
+
+def flags_page() -> Iterator[str]:
+    yield f"{NOTICE}\n# Flags\n"
+    yield "The flags of `repair`, `check` and `validate`, each with its keyword in"
+    yield "[Python](commands.md#python) and its name in the [settings](ci.md#settings). A general"
+    yield "setting cannot stand in a model's own table. [Commands](commands.md#flags) has notes on"
+    yield "flags that work together."
+    tables = defaultdict(list)
+    for keyword, each in all_declarations().items():
+        takers = tuple(c for c in ("repair", "check", "validate") if keyword in declarations(c))
+        tables[takers].append(_flag_row(each))
+    tables["repair", "check", "validate"] += [
+        f"| {_usage(FORMAT, list(Format))} | {FORMAT.manual} | | |",
+        f"| {_usage(REPORT, [])} | {REPORT.help} | | |",
+    ]
+    for takers in sorted(tables, key=len, reverse=True):
+        yield f"\n## For {_code(list(takers))}\n"
+        yield "| flag | meaning | Python | setting |\n|---|---|---|---|"
+        yield from tables[takers]
+
+
+def _flag_row(declaration: Declaration) -> str:
+    flag, kind = declaration.flag, declaration.kind
+    choices = list(get_args(kind)) if get_origin(kind) is Literal else []
+    keyword = f"`{declaration.keyword}=False`" if flag.is_negative else f"`{declaration.keyword}`"
+    setting = f"`{flag.setting_name}`: {type_name(kind)}" if flag.setting else ""
+    if flag.setting == "general":
+        setting += " (general)"
+    return f"| {_usage(flag, choices)} | {flag.manual or flag.help} | {keyword} | {setting} |"
+
+
+def _usage(flag: Flag, choices: list[str]) -> str:
+    """Return the flag's names and its value, as in `-j`, `--jobs N`."""
+    *short, long = flag.names.split()
+    value = flag.metavar or "\\|".join(choices)
+    return _code([*short, f"{long} {value}".strip()])
 
 
 def operators_page() -> Iterator[str]:
@@ -66,7 +108,8 @@ def _code(names: list[str]) -> str:
 
 
 def pages() -> dict[str, str]:
-    made = {"rules.md": rules_page(), "operators.md": operators_page()}
+    """Return the text of each generated page, by its file name."""
+    made = {"rules.md": rules_page(), "operators.md": operators_page(), "flags.md": flags_page()}
     return {name: "\n".join(lines) + "\n" for name, lines in made.items()}
 
 

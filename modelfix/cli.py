@@ -22,15 +22,13 @@ app = typer.Typer(
 )
 
 
-for command in (
-    repair.repair,
-    check.check,
-    validate.validate,
-    inspect.inspect,
-    migrate.migrate,
-    explain.explain,
-):
-    app.command()(command)
+# The help is no docstring, because `python -OO` drops those.
+app.command(help=repair.HELP)(repair.repair)
+app.command(help=check.HELP)(check.check)
+app.command(help=validate.HELP)(validate.validate)
+app.command(help=inspect.HELP)(inspect.inspect)
+app.command(help=migrate.HELP)(migrate.migrate)
+app.command(help=explain.HELP)(explain.explain)
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,7 +48,8 @@ def main(
         ),
     ] = False,
 ) -> None:
-    # A graph is many objects that all stay: collecting them often, and at exit, is time lost.
+    # A graph is many long-lived objects, so frequent garbage collection, and the one at exit,
+    # would cost time and free nothing.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -10,9 +10,9 @@ __all__ = ["assert_valid_export"]
 
 
 def assert_valid_export(path: api.AnyPath, **options: Unpack[api.ValidateOptions]) -> ModelReport:
-    """Fail with the report as the message, unless `modelfix validate` would exit 0.
+    """Validate one export, and return its report. The keywords are those of `modelfix.validate`.
 
-    The keywords are those of `modelfix.validate`. The result is the model's report.
+    Raise `AssertionError`, with the report as its message, unless the command would exit 0.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line.
     report = api.validate(path, **options)

@@ -1,13 +1,16 @@
 import json
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from modelfix.cli import app
+from modelfix.core.options import Options, all_declarations
 from modelfix.reports import progress
+from modelfix.running.batch import Batch
 from tests.real_mxnet import mx
 from tests.support import SAMPLES, names, save
 
@@ -156,3 +159,18 @@ def test_check_imports_no_framework():
 def test_long_work_shows_progress_on_stderr(monkeypatch):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
     assert "model.json: validating" in run("repair", MODEL).stderr
+
+
+def test_every_declared_option_has_a_field():
+    known = {field.name for field in (*fields(Options), *fields(Batch))}
+    declared = {each.flag.field or keyword for keyword, each in all_declarations().items()}
+    assert declared - known == {"select", "ignore", "config"}  # The API resolves these itself.
+
+
+@pytest.mark.parametrize("words", [["explain", "MF102"], ["explain"], ["--help"], ["check", "-h"]])
+def test_the_words_do_not_depend_on_docstrings(words):
+    plain, stripped = (
+        subprocess.check_output([sys.executable, *switch, "-m", "modelfix", *words], text=True)
+        for switch in ([], ["-OO"])
+    )
+    assert stripped == plain

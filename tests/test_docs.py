@@ -4,6 +4,7 @@ from pathlib import Path
 from typer.main import get_command
 
 from modelfix.cli import app
+from modelfix.core.options import all_declarations
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -19,3 +20,9 @@ def test_every_flag_is_in_the_manual():
     flags = {flag for each in commands for p in each.params for flag in p.opts if flag[:2] == "--"}
     assert len(flags) > 20
     assert [flag for flag in flags if flag not in manual] == []
+
+
+def test_the_flags_page_has_a_row_for_each_keyword():
+    rows = [line.split(" | ") for line in (DOCS / "flags.md").read_text("utf-8").splitlines()]
+    keywords = {row[2].strip("`").removesuffix("=False") for row in rows if len(row) == 4}
+    assert keywords >= all_declarations().keys()

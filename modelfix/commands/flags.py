@@ -1,12 +1,16 @@
-"""The flags that several commands take."""
+"""Turn the declarations in `core.options` into typer's parameters, and flags into keywords."""
 
+import inspect
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
-from modelfix.core.options import DEFAULT_OPSET, DEFAULT_TIMEOUT, OPSETS
+from modelfix.core.options import Declaration, Flag, all_declarations, declarations, parse_pairs
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
 
 
 class Format(StrEnum):
@@ -18,17 +22,23 @@ class Format(StrEnum):
     html = "html"
 
 
-class Device(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
+def option(flag: Flag) -> Any:
+    """Return the typer option for a flag, to be put in a parameter's `Annotated`."""
+    names = flag.names.split()
+    return typer.Option(*names, metavar=flag.metavar, help=flag.help, show_default=False)
 
 
-def flag(names: str, metavar: str | None, help: str) -> Any:
-    return typer.Option(*names.split(), metavar=metavar, help=help, show_default=False)
+# These two choose how a result is shown, so the API and the settings do not have them.
+FORMAT = Flag(
+    "--format",
+    help="Default: what --report's name says, else text.",
+    manual="See [reports](ci.md#reports). It goes to stdout; progress goes to stderr.",
+)
+REPORT = Flag("--report", "FILE", help="Write the report here, and print it as text.")
 
-
-Many = list[str] | None
+AsFormat = Annotated[Format, option(FORMAT)]
+ReportFile = Annotated[Path | None, option(REPORT)]
+Params = Annotated[Path | None, option(all_declarations()["params"].flag)]
 Paths = Annotated[
     list[Path] | None,
     typer.Argument(
@@ -39,78 +49,59 @@ Paths = Annotated[
         readable=False,
     ),
 ]
-Params = Annotated[
-    Path | None, flag("--params", "FILE", "The weights. Default: the graph's latest epoch.")
-]
-Inputs = Annotated[
-    Many,
-    flag(
-        "--input",
-        "NAME[=DIMS[:DTYPE]]",
-        "An input, as data=1,3,224,224 or data=N,3,H,W. May be an inner tensor. Repeatable.",
-    ),
-]
-Outputs = Annotated[Many, flag("--output", "NAME", "A node to export, or node:1. Repeatable.")]
-Constants = Annotated[Many, flag("--set", "NAME=VALUE", "Fix an input to a number or a list.")]
-Prefix = Annotated[str, flag("--prefix", "SCOPE", "Put this before all names but the inputs'.")]
-Renames = Annotated[
-    Many, flag("--rename", "OLD=NEW", "Change how names start, in the graph and the weights.")
-]
-KeyRenames = Annotated[Many, flag("--rename-key", "OLD=NEW", "The same, in the weights alone.")]
-Untie = Annotated[bool, flag("--untie", None, "Give each call of a shared block its own weights.")]
-Select = Annotated[Many, flag("--select", "RULES", "Of the optional rules, apply only these.")]
-Ignore = Annotated[Many, flag("--ignore", "RULES", "Optional rules to skip, by code or name.")]
-Signature = Annotated[
-    str | None, flag("--signature", "KEY", "A SavedModel's signature. Default: serving_default.")
-]
-Ema = Annotated[bool, flag("--ema", None, "Export the weights' moving averages (TensorFlow).")]
-WorldSize = Annotated[
-    int | None, flag("--world-size", "N", "The number of workers that trained the model.")
-]
-KeepCollectives = Annotated[
-    bool, flag("--keep-collectives", None, "Repair a BytePS graph for further training.")
-]
-Declared = Annotated[
-    Path | None, flag("--declared", "LOG", "BytePS's debug log, for the names that it declared.")
-]
-Opset = Annotated[
-    int, flag("--opset", "N", f"From {OPSETS[0]} to {OPSETS[-1]}. Default: {DEFAULT_OPSET}.")
-]
-NoOnnx = Annotated[bool, flag("--no-onnx", None, "Repair only; the graph then needs no weights.")]
-AsFormat = Annotated[
-    Format, flag("--format", None, "Default: what --report's name says, else text.")
-]
-ReportFile = Annotated[
-    Path | None, flag("--report", "FILE", "Write the report here, and print it as text.")
-]
-Config = Annotated[
-    Path | None,
-    flag("--config", "FILE", "The settings. Default: the nearest modelfix.toml or pyproject.toml."),
-]
-Jobs = Annotated[int, flag("-j --jobs", "N", "Models to work on at once. Default: 1.")]
-Timeout = Annotated[
-    float | None, flag("--timeout", "SECONDS", f"For each model. Default: {DEFAULT_TIMEOUT}.")
-]
-Scheduler = Annotated[
-    str | None, flag("--scheduler", "ADDRESS", "Run on a Dask cluster that sees the same files.")
-]
-Strict = Annotated[bool, flag("--strict", None, "Exit 1 unless the verdict is verified.")]
-OnDevice = Annotated[
-    Device, flag("--device", None, "Where the export runs. Default: CUDA if it works.")
-]
-Data = Annotated[
-    Path | None, flag("--data", "FILE.npz", "Real inputs and, if it has them, expected outputs.")
-]
-SaveData = Annotated[
-    Path | None, flag("--save-data", "FILE.npz", "Record the inputs and the answers, for --data.")
-]
-Rtol = Annotated[
-    float | None,
-    flag("--rtol", "X", "Allowed error, as a share of the largest value. Default: 1e-4."),
-]
-Atol = Annotated[float, flag("--atol", "X", "Allowed error on top of that. Default: 0.")]
-Seed = Annotated[int, flag("--seed", "N", "For the sample inputs. Default: 0.")]
-Effort = Annotated[
-    float,
-    flag("--effort", "X", "The budget for samples, from 0 (three samples) to 100. Default: 1."),
-]
+
+
+def with_declared_flags(function: _Command) -> _Command:
+    """Return the command, with the flags that are declared for its name in place of `**flags`.
+
+    They stand before its keyword-only parameters, since typer lists flags in the signature's order.
+    """
+    command, signature = function.__name__, inspect.signature(function)
+    own = signature.parameters.values()
+    parameters = [
+        *(each for each in own if each.kind is each.POSITIONAL_OR_KEYWORD),
+        *(_parameter(each, command) for each in declarations(command).values()),
+        *(each for each in own if each.kind is each.KEYWORD_ONLY),
+    ]
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return function
+
+
+def _parameter(declaration: Declaration, command: str) -> inspect.Parameter:
+    flag, kind = declaration.flag, declaration.kind
+    if command == "validate" and flag.in_validate:
+        flag = flag.in_validate
+    if get_origin(kind) is dict:
+        kind = list[str]
+    elif get_origin(kind) is Literal:  # Older releases of typer take choices only from an enum.
+        make_enum: Any = StrEnum  # mypy knows only enums whose members are written out.
+        kind = make_enum("Choice", {choice: choice for choice in get_args(kind)})
+    # The default is never used, because `typed_keywords` passes on only what the user typed.
+    return inspect.Parameter(
+        declaration.keyword,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option(flag)],
+    )
+
+
+def typed_keywords(context: typer.Context) -> dict[str, Any]:
+    """Return the API's keywords for the flags that the user typed.
+
+    The other flags are left out, so that their defaults do not override the settings.
+    """
+    keywords = {}
+    for keyword, declaration in all_declarations().items():
+        source = context.get_parameter_source(keyword)
+        if source and source.name != "DEFAULT":
+            keywords[keyword] = _parsed(declaration, context.params[keyword])
+    return keywords
+
+
+def _parsed(declaration: Declaration, value: Any) -> Any:
+    flag = declaration.flag
+    if flag.parse:
+        return flag.parse(value)
+    if get_origin(declaration.kind) is dict:
+        return parse_pairs(flag.name, value)
+    return not value if flag.is_negative else value

@@ -6,15 +6,12 @@ from typing import Annotated
 import typer
 
 from modelfix import api
-from modelfix.commands.flags import (
-    AsFormat,
-    Format,
-    Params,
-    ReportFile,
-)
+from modelfix.commands.flags import AsFormat, Format, Params, ReportFile
 from modelfix.commands.output import clear_errors, deliver
 from modelfix.reports import text
 from modelfix.reports.progress import showing_progress
+
+HELP = "Show a model's inputs, outputs, operators and weights."
 
 
 def inspect(
@@ -23,7 +20,6 @@ def inspect(
     format: AsFormat = Format.text,
     report: ReportFile = None,
 ) -> None:
-    """Show a model's inputs, outputs, operators and weights."""
     with clear_errors():
         with showing_progress() as progress:
             result = api.inspect(path, params=params, progress=progress)

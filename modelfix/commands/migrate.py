@@ -7,10 +7,15 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from modelfix.commands.flags import AsFormat, Format, ReportFile, flag
+from modelfix.commands.flags import AsFormat, Format, ReportFile, option
 from modelfix.commands.output import chosen_format, clear_errors, deliver
+from modelfix.core.options import Flag
 from modelfix.core.results import Migration
 
+HELP = "Port Horovod code to BytePS. Prints a diff; --write applies it."
+WRITE = Flag("--write", help="Change the files, and print no diff.")
+CHECK = Flag("--check", help="Exit 1 while Horovod is still used.")
+JOBS = Flag("-j --jobs", "N", help="Processes. Default: one for each core.")
 Sources = Annotated[
     list[Path],
     typer.Argument(
@@ -23,15 +28,12 @@ Sources = Annotated[
 
 def migrate(
     paths: Sources,
-    write: Annotated[bool, flag("--write", None, "Change the files, and print no diff.")] = False,
-    check: Annotated[bool, flag("--check", None, "Exit 1 while Horovod is still used.")] = False,
-    jobs: Annotated[
-        int | None, flag("-j --jobs", "N", "Processes. Default: one for each core.")
-    ] = None,
+    write: Annotated[bool, option(WRITE)] = False,
+    check: Annotated[bool, option(CHECK)] = False,
+    jobs: Annotated[int | None, option(JOBS)] = None,
     format: AsFormat = Format.text,
     report: ReportFile = None,
 ) -> None:
-    """Port Horovod code to BytePS. Prints a diff; --write applies it."""
     from modelfix.migration import api
     from modelfix.migration.text import summary_text
 
@@ -51,6 +53,6 @@ def _print_diff(result: Migration) -> None:
 
     if sys.stdout.isatty():
         Console(soft_wrap=True).print(diff_text(result))
-    else:  # The files' own bytes, or the patch would not apply.
+    else:  # Print the files' own bytes: re-encoded, the patch would not apply.
         diffs = "".join(file.diff for file in result.files)
         typer.echo(diffs.encode(errors="surrogateescape"), nl=False)

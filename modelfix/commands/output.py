@@ -21,15 +21,23 @@ _BY_SUFFIX = {".json": "json", ".xml": "junit", ".sarif": "sarif", ".html": "htm
 
 
 def chosen_format(format: Format, file: Path | None) -> Format:
-    """The report's format. Annotations act only in the log, so they leave a file its own."""
-    is_open = file and format in (Format.text, Format.github)
-    return Format(_BY_SUFFIX.get(file.suffix.lower(), format)) if file and is_open else format
+    """Return the report's format: the one asked for, or the one that the file's suffix implies.
+
+    GitHub's annotations work only in the log, so with them too the suffix decides for the file.
+    """
+    if file and format in (Format.text, Format.github):
+        return Format(_BY_SUFFIX.get(file.suffix.lower(), format))
+    return format
 
 
 def deliver(
     result: Result, readable: Text, format: Format, file: Path | None, checking: bool = False
 ) -> None:
-    """When `checking`, what a repair would mend is still a fault."""
+    """Print the result, and write it to `file` if there is one.
+
+    `readable` is the result as text. When `checking`, a fault that a repair would mend is
+    reported as still there.
+    """
     stored = chosen_format(format, file)
     printed = Format.text if file and stored is format else format
     if printed is Format.text:
@@ -59,6 +67,7 @@ def _rendered(result: Result, readable: Text, format: Format, checking: bool) ->
 
 @contextmanager
 def clear_errors() -> Iterator[None]:
+    """Print a usage error or a refusal without a traceback, and exit with its code."""
     errors = Console(stderr=True, soft_wrap=True)
     try:
         yield

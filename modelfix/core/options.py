@@ -1,14 +1,23 @@
-"""What the user asked for, parsed and checked once."""
+"""The options of `repair`, `check` and `validate`: their declarations, and their parsed values.
+
+Each option is one key of a TypedDict below, annotated with its `Flag`. The command line, the API,
+the settings and docs/flags.md all follow from that. To add one, put a key in the TypedDict of the
+commands that take it, and a field of the same name, with its default, in `Options`.
+"""
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cache
+from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, get_args
+from types import GenericAlias, NoneType, UnionType
+from typing import Annotated, Any, Literal, TypedDict, Union, get_args, get_origin, get_type_hints
 
 from modelfix.core.findings import UsageError
 
+AnyPath = str | PathLike[str]
 Device = Literal["auto", "cpu", "cuda"]
 
 DEFAULT_OPSET = 17
@@ -17,6 +26,373 @@ LONGEST_TIMEOUT = 10**6
 LARGEST_EFFORT = 100
 OPSETS = range(13, 22)
 INPUT_DTYPES = ("bool", "float16", "float32", "float64", "int8", "int32", "int64", "uint8")
+
+
+def parse_pairs(flag: str, texts: list[str]) -> dict[str, str]:
+    """Return the `LEFT=RIGHT` values of a repeatable flag as a dictionary."""
+    pairs: dict[str, str] = {}
+    for text in texts:
+        left, equals, right = text.partition("=")
+        if not equals:
+            raise UsageError(f"{flag} {text}: expected two parts with = between them")
+        if pairs.setdefault(left, right) != right:
+            raise UsageError(f"{flag} gives {left} twice")
+    return pairs
+
+
+def parse_constants(texts: list[str]) -> dict[str, Any]:
+    """Return the number or list that each `--set NAME=VALUE` gives to its name."""
+    try:
+        pairs = parse_pairs("--set", texts).items()
+        # In lower case, JSON also reads Python's True and False.
+        return {name: json.loads(value.lower()) for name, value in pairs}
+    except json.JSONDecodeError as error:
+        raise UsageError(
+            f"--set: {error.doc!r} is no number or list, like 0, false or [1,2]"
+        ) from None
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How an option appears on the command line, in the settings and in the manual."""
+
+    # As "-j --jobs". A switch named --no-... sets its keyword to False.
+    names: str
+    metavar: str | None = None
+    _: KW_ONLY
+    help: str
+    # The text for docs/flags.md, in Markdown, where that says more than `help`.
+    manual: str | None = None
+    # "anywhere" includes a model's own table, "general" does not, and None makes it no setting.
+    setting: Literal["anywhere", "general"] | None = "anywhere"
+    # Reads a dictionary from the command line, if its values are not plain strings.
+    parse: Callable[[list[str]], Any] | None = None
+    # The field of `Options`, if its name is not the keyword's.
+    field: str | None = None
+    # The wording for `validate --help`, if the flag means something else there.
+    in_validate: "Flag | None" = None
+
+    @property
+    def name(self) -> str:
+        """Return the long name, with its dashes."""
+        return self.names.split()[-1]
+
+    @property
+    def setting_name(self) -> str:
+        return self.name.removeprefix("--")
+
+    @property
+    def is_negative(self) -> bool:
+        return self.name.startswith("--no-")
+
+
+class CommonOptions(TypedDict, total=False):
+    """The keywords of `repair`, `check` and `validate`."""
+
+    params: Annotated[
+        AnyPath | None,
+        Flag(
+            "--params",
+            "FILE",
+            help="The weights. Default: the graph's latest epoch.",
+            manual="The weights. The [default](mxnet.md#finding-the-weights) is the latest epoch.",
+        ),
+    ]
+    inputs: Annotated[
+        Sequence[str],
+        Flag(
+            "--input",
+            "NAME[=DIMS[:DTYPE]]",
+            help="An input, as data=1,3,224,224 or data=N,3,H,W. May be an inner tensor. "
+            "Repeatable.",
+            manual="Repeatable. `data=1,3,224,224` fixes the sizes; in `data=N,3,H,W` a name "
+            "leaves one free, and `-1` leaves it to the model. NAME may be an inner node: the "
+            "graph is then cut there.",
+            in_validate=Flag(
+                "--input", "NAME[=DIMS]", help="An input, with the sizes to try it at. Repeatable."
+            ),
+        ),
+    ]
+    outputs: Annotated[
+        Sequence[str],
+        Flag(
+            "--output",
+            "NAME",
+            help="A node to export, or node:1. Repeatable.",
+            manual="Repeatable, in the export's order. `node`, or `node:1` for its second output; "
+            "MXNet's `node_output` works too.",
+            in_validate=Flag(
+                "--output", "NAME", help="The source's tensor for each output, in order."
+            ),
+        ),
+    ]
+    constants: Annotated[
+        Mapping[str, Any],
+        Flag(
+            "--set",
+            "NAME=VALUE",
+            help="Fix an input to a number or a list.",
+            manual="Fix an input to a number, which fills its shape, or to a list such as "
+            "`[[600,800,1]]`.",
+            parse=parse_constants,
+        ),
+    ]
+    rename_keys: Annotated[
+        Mapping[str, str],
+        Flag(
+            "--rename-key",
+            "OLD=NEW",
+            help="The same, in the weights alone.",
+            manual="As `--rename`, for the weights' keys alone: says which tensor is which weight.",
+            field="key_renames",
+        ),
+    ]
+    select: Annotated[
+        Sequence[str],
+        Flag(
+            "--select",
+            "RULES",
+            help="Of the optional rules, apply only these.",
+            manual="Of the optional rules, apply only these: by code or name, between commas.",
+        ),
+    ]
+    ignore: Annotated[
+        Sequence[str],
+        Flag(
+            "--ignore",
+            "RULES",
+            help="Optional rules to skip, by code or name.",
+            manual="Optional rules to skip: by code or name, between commas.",
+        ),
+    ]
+    signature: Annotated[
+        str | None,
+        Flag("--signature", "KEY", help="A SavedModel's signature. Default: serving_default."),
+    ]
+    ema: Annotated[bool, Flag("--ema", help="Export the weights' moving averages (TensorFlow).")]
+    world_size: Annotated[
+        int | None, Flag("--world-size", "N", help="The number of workers that trained the model.")
+    ]
+    config: Annotated[
+        AnyPath | None,
+        Flag(
+            "--config",
+            "FILE",
+            help="The settings. Default: the nearest modelfix.toml or pyproject.toml.",
+            setting=None,
+        ),
+    ]
+    jobs: Annotated[
+        int,
+        Flag("-j --jobs", "N", help="Models to work on at once. Default: 1.", setting="general"),
+    ]
+    timeout: Annotated[
+        float | None,
+        Flag(
+            "--timeout",
+            "SECONDS",
+            help=f"For each model. Default: {DEFAULT_TIMEOUT}.",
+            manual=f"The time that each model may take. Default: {DEFAULT_TIMEOUT:,}.",
+        ),
+    ]
+    scheduler: Annotated[
+        str | None,
+        Flag(
+            "--scheduler",
+            "ADDRESS",
+            help="Run on a Dask cluster that sees the same files.",
+            setting=None,
+        ),
+    ]
+    debug: Annotated[
+        bool, Flag("--debug", help="Show the traceback of an internal error.", setting=None)
+    ]
+    # Only the API has these three. The command line sets them itself.
+    details: bool
+    progress: Callable[[str], None]
+    tally: Callable[[int, int], None]
+
+
+class CheckOptions(CommonOptions, total=False):
+    """The keywords of `check`, which `repair` takes too."""
+
+    prefix: Annotated[
+        str,
+        Flag(
+            "--prefix",
+            "SCOPE",
+            help="Put this before all names but the inputs'.",
+            manual="Put SCOPE before every name and key, but for the inputs' and labels'.",
+        ),
+    ]
+    rename: Annotated[
+        Mapping[str, str],
+        Flag(
+            "--rename",
+            "OLD=NEW",
+            help="Change how names start, in the graph and the weights.",
+            manual="Repeatable. Change how names start, in the graph and the weights together.",
+            field="renames",
+        ),
+    ]
+    untie: Annotated[
+        bool, Flag("--untie", help="Give each call of a shared block its own weights.")
+    ]
+    keep_collectives: Annotated[
+        bool, Flag("--keep-collectives", help="Repair a BytePS graph for further training.")
+    ]
+    declared: Annotated[
+        AnyPath | None,
+        Flag("--declared", "LOG", help="BytePS's debug log, for the names that it declared."),
+    ]
+    opset: Annotated[
+        int,
+        Flag(
+            "--opset",
+            "N",
+            help=f"From {OPSETS[0]} to {OPSETS[-1]}. Default: {DEFAULT_OPSET}.",
+            manual=f"From {OPSETS[0]} to {OPSETS[-1]}. Default: {DEFAULT_OPSET}, or an ONNX "
+            "source's own.",
+        ),
+    ]
+    onnx: Annotated[bool, Flag("--no-onnx", help="Repair only; the graph then needs no weights.")]
+
+
+class ProofOptions(CommonOptions, total=False):
+    """The keywords of the commands that run an export: `repair` and `validate`."""
+
+    strict: Annotated[
+        bool,
+        Flag(
+            "--strict",
+            help="Exit 1 unless the verdict is verified.",
+            manual="Exit 1, and leave no `.onnx`, unless the verdict is `verified`.",
+        ),
+    ]
+    device: Annotated[
+        Device,
+        Flag(
+            "--device",
+            help="Where the export runs. Default: CUDA if it works.",
+            manual="`auto`, the default, takes CUDA if it works. `cuda` fails if it does not.",
+        ),
+    ]
+    data: Annotated[
+        AnyPath | None,
+        Flag("--data", "FILE.npz", help="Real inputs and, if it has them, expected outputs."),
+    ]
+    save_data: Annotated[
+        AnyPath | None,
+        Flag(
+            "--save-data",
+            "FILE.npz",
+            help="Record the inputs and the answers, for --data.",
+            setting=None,
+        ),
+    ]
+    rtol: Annotated[
+        float | None,
+        Flag("--rtol", "X", help="Allowed error, as a share of the largest value. Default: 1e-4."),
+    ]
+    atol: Annotated[float, Flag("--atol", "X", help="Allowed error on top of that. Default: 0.")]
+    seed: Annotated[int, Flag("--seed", "N", help="For the sample inputs. Default: 0.")]
+    effort: Annotated[
+        float,
+        Flag(
+            "--effort",
+            "X",
+            help="The budget for samples, from 0 (three samples) to 100. Default: 1.",
+            manual="The [budget for samples](samples.md#effort), from 0 to 100. Default: 1.",
+        ),
+    ]
+
+
+class RepairOptions(CheckOptions, ProofOptions, total=False):
+    """The keywords of `repair`."""
+
+    out_dir: Annotated[
+        AnyPath | None,
+        Flag(
+            "-o --out-dir",
+            "DIR",
+            help="Where to write. Default: ./<name>-fixed/.",
+            manual="Where to write. Default: `./<name>-fixed/`. With a folder or several models, "
+            "each gets its own `<name>-fixed/` below DIR, mirroring the tree.",
+            setting="general",
+        ),
+    ]
+    validate: Annotated[bool, Flag("--no-validate", help="Export without a proof.")]
+    resume: Annotated[bool, Flag("--resume", help="Skip what is done and unchanged.", setting=None)]
+
+
+class ValidateOptions(ProofOptions, total=False):
+    """The keywords of `validate`."""
+
+    against: Annotated[
+        AnyPath | None, Flag("--against", "SOURCE", help="The MXNet, TensorFlow or ONNX original.")
+    ]
+
+
+# The order of the flags in `--help`. A keyword that is not named here follows those that are.
+_REPAIR_ORDER = """
+    out_dir params inputs outputs constants prefix rename rename_keys untie select ignore signature
+    ema world_size keep_collectives declared opset onnx validate strict device data save_data rtol
+    atol seed effort resume config jobs timeout scheduler
+"""
+_VALIDATE_ORDER = """
+    against data save_data strict device rtol atol seed effort inputs outputs constants params
+    rename_keys signature ema world_size select ignore config jobs timeout scheduler
+"""
+_COMMANDS = {
+    "repair": (RepairOptions, _REPAIR_ORDER),
+    "check": (CheckOptions, _REPAIR_ORDER),
+    "validate": (ValidateOptions, _VALIDATE_ORDER),
+}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One option: its keyword in the API, its flag, and the type of its value.
+
+    `kind` is bool, int, float, str, Path, list[str], a dict[str, ...] or a Literal of strings.
+    """
+
+    keyword: str
+    flag: Flag
+    kind: Any
+
+
+@cache
+def declarations(command: str) -> dict[str, Declaration]:
+    """Return a command's options that have a flag, by keyword, in the order of its `--help`."""
+    keywords, order = _COMMANDS[command]
+    hints = get_type_hints(keywords, include_extras=True)
+    found = {}
+    for keyword in dict.fromkeys([*order.split(), *hints]):
+        if get_origin(hints.get(keyword)) is Annotated:
+            hint, flag = get_args(hints[keyword])
+            found[keyword] = Declaration(keyword, flag, _kind(hint))
+    return found
+
+
+def all_declarations() -> dict[str, Declaration]:
+    """Return the options of all three commands, by keyword."""
+    return {key: each for command in _COMMANDS for key, each in declarations(command).items()}
+
+
+def _kind(hint: Any) -> Any:
+    """Return the concrete type behind a keyword's hint, which may be abstract or allow None."""
+    members = set(get_args(hint)) - {NoneType}
+    if PathLike[str] in members:
+        return Path
+    if get_origin(hint) in (Union, UnionType):
+        (member,) = members
+        return _kind(member)
+    if get_origin(hint) is Sequence:
+        return list[str]
+    if get_origin(hint) is Mapping:
+        return GenericAlias(dict, get_args(hint))
+    return hint
 
 
 @dataclass(frozen=True)
@@ -29,6 +405,7 @@ class InputRequest:
 
     @classmethod
     def parse(cls, text: str) -> "InputRequest":
+        """Return the request that `NAME[=DIMS[:DTYPE]]` describes."""
         name, equals, description = text.rpartition("=")
         if not equals:
             return cls(text)
@@ -55,6 +432,8 @@ def _size(part: str, text: str) -> int | str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """What the user asked for one model, parsed and checked once."""
+
     params: Path | None = None
     inputs: tuple[InputRequest, ...] = ()
     outputs: tuple[str, ...] = ()
@@ -87,8 +466,24 @@ class Options:
     details: bool = False
     debug: bool = False
 
+    @classmethod
+    def from_keywords(
+        cls, keywords: Mapping[str, Any], disabled_rules: frozenset[str]
+    ) -> "Options":
+        """Return the options that the API's keywords give. The caller resolves the rules."""
+        fields = dict(keywords)
+        for keyword, each in all_declarations().items():
+            if keyword in keywords:
+                value = fields.pop(keyword)
+                if each.kind == list[str]:
+                    value = tuple(value)
+                fields[each.flag.field or keyword] = value
+        fields["inputs"] = tuple(map(InputRequest.parse, fields.get("inputs", ())))
+        return cls(disabled_rules=disabled_rules, asked_opset=fields.get("opset"), **fields)
+
     @property
     def time_limit(self) -> float:
+        """Return the seconds that one model may take."""
         return self.timeout or DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
@@ -126,25 +521,3 @@ def _is_numeric(value: Any) -> bool:
     except ValueError:
         return False
     return array.dtype.kind in "biuf" and array.size > 0
-
-
-def parse_pairs(flag: str, texts: list[str]) -> dict[str, str]:
-    """The `LEFT=RIGHT` values of a repeatable flag."""
-    pairs: dict[str, str] = {}
-    for text in texts:
-        left, equals, right = text.partition("=")
-        if not equals:
-            raise UsageError(f"{flag} {text}: expected two parts with = between them")
-        if pairs.setdefault(left, right) != right:
-            raise UsageError(f"{flag} gives {left} twice")
-    return pairs
-
-
-def parse_constants(texts: list[str]) -> dict[str, Any]:
-    try:
-        pairs = parse_pairs("--set", texts).items()
-        return {name: json.loads(value.lower()) for name, value in pairs}
-    except json.JSONDecodeError as error:
-        raise UsageError(
-            f"--set: {error.doc!r} is no number or list, like 0, false or [1,2]"
-        ) from None

@@ -5,73 +5,61 @@ import json
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, get_args, get_origin
 
 from modelfix.core.findings import UsageError
+from modelfix.core.options import Declaration, Flag, all_declarations
 from modelfix.running.discovery import Found, find_models, identity
 
 SCHEMA = 1
 Keywords = dict[str, Any]
 
 
-class _Key(NamedTuple):
-    """A setting has its flag's name. `keyword` is the API's."""
-
-    keyword: str
-    kind: type
-
-
-_TYPE_NAMES = {
+_TYPE_NAMES: dict[Any, str] = {
     bool: "true or false",
     int: "a whole number",
     float: "a number",
     str: "a string",
     Path: "a path",
-    list: "a list of strings",
-    dict: "a table",
+    list[str]: "a list of strings",
+    dict[str, Any]: "a table",
+    dict[str, str]: "a table of strings",
 }
-_OF_MODELS = {
-    **{key: _Key(key, Path) for key in ("against", "data", "params", "declared")},
-    **{key: _Key(key, str) for key in ("prefix", "signature", "device")},
-    **{key: _Key(key, float) for key in ("rtol", "atol", "timeout", "effort")},
-    **{key: _Key(key.replace("-", "_"), int) for key in ("opset", "seed", "world-size")},
-    **{key: _Key(key.replace("-", "_"), bool) for key in ("strict", "untie", "ema")},
-    **{key: _Key(key, list) for key in ("select", "ignore")},
-    "keep-collectives": _Key("keep_collectives", bool),
-    "no-onnx": _Key("onnx", bool),
-    "no-validate": _Key("validate", bool),
-    "input": _Key("inputs", list),
-    "output": _Key("outputs", list),
-    "set": _Key("constants", dict),
-    "rename": _Key("rename", dict),
-    "rename-key": _Key("rename_keys", dict),
+_GENERAL = {
+    each.flag.setting_name: each for each in all_declarations().values() if each.flag.setting
 }
-_OF_BATCH = {"jobs": _Key("jobs", int), "out-dir": _Key("out_dir", Path)}
+_OF_A_MODEL = {name: each for name, each in _GENERAL.items() if each.flag.setting == "anywhere"}
+_OF_A_MODEL["path"] = Declaration("path", Flag("path", help="The model's file or pattern."), Path)
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One `[[models]]` table: a path or pattern, and the keywords for the models it matches."""
+
     pattern: Path
     keywords: Keywords
 
     @property
     def is_for_an_export(self) -> bool:
+        """Return whether the entry names ONNX files, and something to compare them with."""
         has_reference = bool(self.keywords.keys() & {"against", "data"})
         return has_reference and self.pattern.suffix.lower() == ".onnx"
 
 
 @dataclass(frozen=True)
 class Settings:
+    """A settings file: its general keywords, and its `[[models]]` entries."""
+
     file: Path | None = None
     keywords: Keywords = field(default_factory=dict)
     entries: tuple[Entry, ...] = ()
 
     def models(self, validating: bool) -> dict[str, tuple[Found, Keywords]]:
-        """The listed models by their `identity`, each with its own keywords. Later entries win."""
+        """Return each listed model and its own keywords, by `identity`. Later entries win."""
         models: dict[str, tuple[Found, Keywords]] = {}
         for entry in self.entries:
             if entry.is_for_an_export and not validating:
-                continue  # It may be what this very repair is going to write.
+                continue  # The export may not exist until this repair has written it.
             for model in find_models([entry.pattern]):
                 # A misspelt path would leave the real file without its flags, and so unproved.
                 if model.faults or not model.path.exists():
@@ -84,11 +72,11 @@ class Settings:
 
 
 def nearest_settings() -> Path | None:
-    """The first file with settings, from the working folder up to the repository's root."""
+    """Return the first settings file from the working folder up to the repository's root."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (own := folder / "modelfix.toml").is_file():
             return own
-        # Another project's file must not be able to stop modelfix, so it is not parsed here.
+        # Parse it only if it mentions modelfix: another project's broken file must not stop us.
         shared = folder / "pyproject.toml"
         if shared.is_file() and "modelfix" in _text(shared) and _table(shared) is not None:
             return shared
@@ -98,6 +86,7 @@ def nearest_settings() -> Path | None:
 
 
 def read_settings(file: Path) -> Settings:
+    """Return the settings in a file. Raise `UsageError` for any that is unknown or mistyped."""
     if (table := _table(file)) is None:
         raise UsageError(f"{file} has no table [tool.modelfix]")
     if (schema := table.pop("schema", SCHEMA)) != SCHEMA:
@@ -107,11 +96,11 @@ def read_settings(file: Path) -> Settings:
         raise UsageError(f"{file}: each model needs a table of its own, headed [[models]]")
     entries = []
     for each in listed:
-        keywords = _keywords(file, each, _OF_MODELS | {"path": _Key("path", Path)})
+        keywords = _keywords(file, each, _OF_A_MODEL)
         if "path" not in keywords:
             raise UsageError(f"{file}: every [[models]] needs a path")
         entries.append(Entry(keywords.pop("path"), keywords))
-    return Settings(file, _keywords(file, table, _OF_MODELS | _OF_BATCH), tuple(entries))
+    return Settings(file, _keywords(file, table, _GENERAL), tuple(entries))
 
 
 def _text(file: Path) -> str:
@@ -124,7 +113,9 @@ def _text(file: Path) -> str:
 
 
 def _table(file: Path) -> Keywords | None:
+    """Return modelfix's table in a TOML file, or None for a pyproject.toml that has none."""
     try:
+        # Encoding fails on the bytes that `_text` could not decode.
         document = tomllib.loads(_text(file).encode().decode())
     except UnicodeError:
         raise UsageError(f"{file} is neither UTF-8 nor UTF-16: save it as UTF-8") from None
@@ -136,28 +127,35 @@ def _table(file: Path) -> Keywords | None:
     return None if file.name.lower() == "pyproject.toml" else document
 
 
-def _keywords(file: Path, table: Keywords, known: dict[str, _Key]) -> Keywords:
+def _keywords(file: Path, table: Keywords, known: dict[str, Declaration]) -> Keywords:
+    """Return a table's settings as the API's keywords."""
     keywords = {}
     for name, value in table.items():
         if name not in known:
             nearest = difflib.get_close_matches(name, [*known, "models"], n=1)
             advice = f"Did you mean {nearest[0]}?" if nearest else f"Known: {', '.join(known)}"
             raise UsageError(f"{file}: there is no setting {name} in this place. {advice}")
-        keyword, kind = known[name]
-        if not _fits(value, kind) or (kind is dict and "rename" in name and not _is_text(value)):
-            raise UsageError(f"{file}: {name} must be {_TYPE_NAMES[kind]}, not {value!r}")
-        if kind is Path:
-            value = file.parent / value
-            value = value.relative_to(Path.cwd()) if value.is_relative_to(Path.cwd()) else value
-        keywords[keyword] = not value if name.startswith("no-") else value
+        keywords[known[name].keyword] = _value(file, known[name], value)
     return keywords
 
 
-def _fits(value: Any, kind: type) -> bool:
-    if kind is list:
-        return isinstance(value, list) and all(isinstance(each, str) for each in value)
-    return type(value) in {Path: (str,), float: (int, float)}.get(kind, (kind,))
+def _value(file: Path, setting: Declaration, stored: Any) -> Any:
+    """Return a setting's value as the API takes it. Raise `UsageError` if its type is wrong."""
+    import msgspec
+
+    try:
+        value = msgspec.convert(stored, str if setting.kind is Path else setting.kind)
+    except msgspec.ValidationError:
+        wanted = f"{setting.flag.setting_name} must be {type_name(setting.kind)}"
+        raise UsageError(f"{file}: {wanted}, not {stored!r}") from None
+    if setting.kind is Path:
+        path = file.parent / value
+        return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return not value if setting.flag.is_negative else value
 
 
-def _is_text(table: Keywords) -> bool:
-    return all(isinstance(value, str) for value in table.values())
+def type_name(kind: Any) -> str:
+    """Return the words for a setting's type, as they follow "must be"."""
+    if get_origin(kind) is Literal:
+        return f"one of {', '.join(get_args(kind))}"
+    return _TYPE_NAMES[kind]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from modelfix.running.settings import read_settings
 from tests.onnx_support import dense, gate
 from tests.reports.support import run
 from tests.support import SAMPLES
@@ -51,6 +52,18 @@ def test_pyproject_is_found_from_a_folder_below_and_a_typed_flag_wins(monkeypatc
     assert verdicts("../source.onnx") == (["ran"], 1)
 
 
+def test_settings_become_the_keywords_of_the_api():
+    text = 'no-onnx = true\nrtol = 1\nset = {a = [1]}\nrename-key = {a = "b"}\nout-dir = "out"'
+    Path("modelfix.toml").write_text(text)
+    assert read_settings(Path("modelfix.toml")).keywords == {
+        "onnx": False,
+        "rtol": 1.0,
+        "constants": {"a": [1]},
+        "rename_keys": {"a": "b"},
+        "out_dir": Path("out"),
+    }
+
+
 def test_rules():
     Path("other.toml").write_text('ignore = ["shared-block", "MF101"]')
     assert run("check", SAMPLES / "model.json").exit_code == 1
@@ -63,6 +76,12 @@ def test_rules():
         ("rtoll = 0.1", "no setting rtoll in this place. Did you mean rtol?"),
         ('[[models]]\npath = "source.onnx"\nagaints = "x"', "Did you mean against?"),
         ('strict = "no"', "strict must be true or false"),
+        ("seed = true", "seed must be a whole number, not True"),
+        ('input = "data"', "input must be a list of strings"),
+        ("rename = {a = 1}", "rename must be a table of strings"),
+        ("data = 1", "data must be a path"),
+        ('[[models]]\npath = "source.onnx"\njobs = 2', "no setting jobs in this place"),
+        ("resume = true", "no setting resume"),
         ("rtol = -1", "rtol must be a finite number"),
         ('device = "tpu"', "device must be one of"),
         ('ignore = ["mismatch"]', "cannot be ignored"),
