@@ -174,3 +174,11 @@ def test_the_words_do_not_depend_on_docstrings(words):
         for switch in ([], ["-OO"])
     )
     assert stripped == plain
+
+
+@pytest.mark.parametrize("command", ["repair", "check"])
+def test_debug_shows_the_traceback_of_an_internal_error(command, monkeypatch):
+    monkeypatch.setattr("modelfix.pipeline.Run.analyse", lambda run: 1 / 0)
+    quiet, debugged = run(command, MODEL), run(command, MODEL, "--debug")
+    assert "--debug" in quiet.output and "Traceback" not in quiet.output
+    assert "Traceback" in debugged.output
