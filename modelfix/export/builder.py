@@ -1,7 +1,8 @@
 """Collect ONNX nodes, while keeping track of every tensor's shape and type.
 
-Shapes hold `Size`s where an input is free. What an operator requires of them is recorded as a
-condition for the solver; what it requires of plain numbers is checked at once.
+A shape holds a symbolic `Size` wherever it depends on a dynamic axis of an input. A requirement on
+such a size is recorded as a condition for the solver. A requirement on plain numbers is checked at
+once, and raises `Misfit` with the text given as `what`.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ class Step:
 
 @dataclass(eq=False)
 class Body:
-    """A graph: the model's own, or that of a loop or a branch."""
+    """An ONNX graph: the model's main graph, or the subgraph of a loop or a branch."""
 
     inputs: list[Tensor] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -49,21 +50,32 @@ class Body:
 
 
 class Builder:
+    """The ONNX graph under construction. Lowerings receive it as their parameter `onnx`.
+
+    `inferred` maps the atom of each open size (see `open_size`) to the size found for it. The
+    builder adds to it, and the caller passes it on to the next trace of the same graph.
+    """
+
     def __init__(self, opset: int, space: SizeSpace, inferred: dict[int, Dim]) -> None:
         self.opset = opset
         self.space = space
         self.main = Body()
-        # Sizes are worked out from the inputs' shapes, ahead of all else, so any body sees them.
+        # The nodes that compute sizes. They go first in the main graph, so subgraphs see them.
         self.size_steps: list[Step] = []
-        # Where the tracing stands: the source node's name, its place, and whether weights follow.
+        # The source node being lowered: its name, its index, and whether no layer comes after it.
         self.scope = ""
         self.position = 0
         self.after_last_layer = False
+        # Each requirement on symbolic sizes, with the position of the first node that made it.
         self.conditions: dict[Condition, int] = {}
         self.inferred = inferred
+        # For the atom of each open size that has no value yet: the name of its source node.
         self.open_sizes: dict[int, str] = {}
+        # For each weight of the wrong shape: the position of its reader, and what is wrong.
         self.wrong_weights: dict[str, tuple[int, str]] = {}
+        # What `used_as` recorded: the inputs' names, the meaning of their values, and its limits.
         self.uses: list[tuple[frozenset[str], Meaning, Shape]] = []
+        # Names that lowerings suggest for dynamic axes, such as T for time.
         self.axis_names: dict[Dim, str] = {}
         # For each tensor of sorted indices: what was sorted, and along which axis.
         self.rankings: dict[Tensor, tuple[Tensor, int | None]] = {}
@@ -80,9 +92,13 @@ class Builder:
         dtype: str | None = None,
         **attributes: Any,
     ) -> Tensor:
-        """A node with one output, which is like the first input unless said otherwise."""
+        """Add a node with one output, and return that output.
+
+        The output has the shape and type of the first input, unless `shape` or `dtype` is given.
+        """
         first = inputs[0] if inputs else None
-        shape = first.shape if shape is None and first else shape or ()
+        if shape is None:
+            shape = first.shape if first else ()
         dtype = dtype or (first.dtype if first else "float32")
         return self.multi(op, inputs, [(shape, dtype)], **attributes)[0]
 
@@ -93,6 +109,7 @@ class Builder:
         outputs: Sequence[tuple[Sequence[Dim], str]],
         **attributes: Any,
     ) -> list[Tensor]:
+        """Add a node, and return its outputs. `outputs` gives the shape and type of each."""
         results = [Tensor(self, tuple(shape), dtype) for shape, dtype in outputs]
         if op in _MOVERS:
             moved = inputs if op == "Concat" else inputs[:1]
@@ -103,6 +120,7 @@ class Builder:
         return results
 
     def input(self, name: str, shape: Shape, dtype: str) -> Tensor:
+        """Add an input to the main graph and return it. Its dynamic axes become usable as sizes."""
         tensor = Tensor(self, shape, dtype, name, fed_by=frozenset([name]))
         self.main.inputs.append(tensor)
         for axis, size in enumerate(shape):
@@ -113,6 +131,7 @@ class Builder:
         return tensor
 
     def constant(self, values: ArrayLike, dtype: str) -> Tensor:
+        """Return a constant tensor. Equal constants share one initializer."""
         with np.errstate(all="ignore"):
             array = np.asarray(values).astype(dtype)
         key = (dtype, array.shape, array.tobytes())
@@ -121,12 +140,13 @@ class Builder:
         return self._constants[key]
 
     def scalar(self, value: float | Dim, dtype: str) -> Tensor:
+        """Return a number or a symbolic size as a tensor of rank 0."""
         if isinstance(value, Size):
             return self.sizes([value]).reshape(()).cast(dtype)
         return self.constant(value, dtype)
 
     def sizes(self, sizes: Sequence[Dim]) -> Tensor:
-        """The sizes as a vector, worked out at run time where they are free."""
+        """Return the sizes as an int64 vector. Symbolic sizes are computed at run time."""
         key = tuple(sizes)
         numbers = [size for size in key if isinstance(size, int)]
         if len(numbers) == len(key):
@@ -135,15 +155,21 @@ class Builder:
             with self._computing_sizes():
                 for number in self.space.reached(key, known=self._atoms):
                     kind, _, operands = self.space.atoms[number]
-                    # An open size has no value yet; the graph is traced again once it has.
-                    computed = operands and self.op(kind, *map(self._polynomial, operands))
-                    self._atoms[number] = computed or self.constant([1], "int64")
+                    if operands:
+                        self._atoms[number] = self.op(kind, *map(self._polynomial, operands))
+                    else:
+                        # An open size has no value yet. The graph is traced again once it has.
+                        self._atoms[number] = self.constant([1], "int64")
                 parts = [self._polynomial(size) for size in key]
                 self._sizes[key] = self.op("Concat", *parts, shape=(len(key),), axis=0)
         return self._sizes[key]
 
     def open_size(self, axis: int) -> Dim:
-        """A size that the file leaves out, and that a later `equal` gives."""
+        """Return a size that the source file leaves out, on one axis of the current node.
+
+        The size is symbolic until a call of `equal` infers it. The next trace gets what was
+        inferred.
+        """
         size = self.space.size(Atom("open", f"{self.position}:{self.scope}:{axis}"))
         assert size.atom is not None
         if size.atom in self.inferred:
@@ -152,7 +178,10 @@ class Builder:
         return size
 
     def equal(self, one: Dim, other: Dim, what: str) -> Dim:
-        """Require two sizes to be equal, and give the simpler."""
+        """Require two sizes to be equal, and return one of them: a plain number if there is one.
+
+        If one of them is an open size, it is inferred to be the other.
+        """
         for size, value in ((one, other), (other, one)):
             is_open = isinstance(size, Size) and size.atom in self.open_sizes
             if is_open and not self.space.made_of(value, "open"):
@@ -163,15 +192,17 @@ class Builder:
         return other if isinstance(other, int) else one
 
     def at_least(self, size: Dim, least: Dim, what: str) -> None:
+        """Require `size >= least`."""
         self._require(Condition("at least", size, least), size - least, what)
 
     def divided(self, size: Dim, parts: Dim, what: str) -> Dim:
-        """Require a size to divide evenly, and give the quotient."""
+        """Require `size` to be a multiple of `parts`, and return the quotient."""
         quotient = size // parts
         self.equal(size, quotient * parts, what)
         return quotient
 
     def same_shape(self, one: Shape, other: Shape) -> Shape:
+        """Require two shapes to be equal, and return that shape, preferring plain numbers."""
         if len(one) != len(other):
             raise Misfit("their ranks differ")
         return tuple(
@@ -179,12 +210,17 @@ class Builder:
         )
 
     def broadcast(self, one: Shape, other: Shape) -> Shape:
+        """Require two shapes to broadcast as in numpy, and return the shape of the result."""
         rank = max(len(one), len(other))
         padded = [(1,) * (rank - len(shape)) + shape for shape in (one, other)]
         return tuple(self._broadcast(a, b) for a, b in zip(*padded, strict=True))
 
     def parameter(self, tensor: Tensor, shape: Sequence[Dim]) -> Tensor:
-        """Require a shape of a layer's weight. A stored one that misfits is noted, not raised."""
+        """Require a layer's weight to have `shape`, and return the weight.
+
+        A stored weight of another shape is recorded in `wrong_weights`, and a stand-in is returned.
+        The trace can then go on and find the other wrong weights.
+        """
         try:
             self.same_shape(tensor.shape, tuple(shape))
         except Misfit:
@@ -196,17 +232,25 @@ class Builder:
         return tensor
 
     def used_as(self, tensor: Tensor, meaning: Meaning, *sizes: Dim) -> None:
-        """Say what the tensor's values mean, so that sample inputs can be made to fit."""
+        """Record what a tensor's values mean, so that valid sample inputs can be generated.
+
+        `sizes` are the limits, such as the table's length for an index. Nothing is recorded unless
+        the values come straight from an input of the model.
+        """
         if tensor.fed_by:
             self.uses.append((tensor.fed_by, meaning, sizes))
 
     def needs_opset(self, opset: int, what: str) -> None:
+        """Raise `Unsupported` if the export's opset is older than `opset`."""
         if self.opset < opset:
             raise Unsupported(f"{what} needs --opset {opset} or later")
 
     @contextmanager
     def body(self, inputs: Sequence[tuple[Shape, str]]) -> Iterator[Body]:
-        """Build a subgraph. The caller sets its outputs before the block ends."""
+        """Yield a subgraph with inputs of these shapes and types. Nodes added meanwhile go into it.
+
+        The caller must set the subgraph's `outputs` before the `with` block ends.
+        """
         body = Body([Tensor(self, shape, dtype) for shape, dtype in inputs])
         with self._writing_to(body.steps):
             yield body
@@ -229,6 +273,7 @@ class Builder:
         self.scope = outer
 
     def _polynomial(self, size: Dim) -> Tensor:
+        """Return a vector of length 1 that holds `size`. Its atoms must be computed already."""
         if isinstance(size, int):
             return self.constant([size], "int64")
         total: Tensor | None = None
@@ -244,6 +289,7 @@ class Builder:
         return total
 
     def _require(self, condition: Condition, excess: Dim, what: str) -> None:
+        """Record a condition, or check it now if `excess` (left side minus right) is a number."""
         if isinstance(excess, Size):
             self.conditions.setdefault(condition, self.position)
         elif excess < 0 or (excess and condition.relation == "equal"):
@@ -259,6 +305,5 @@ class Builder:
         if any(isinstance(size, Size) and size.atom in self.open_sizes for size in (one, other)):
             return self.equal(one, other, "their shapes do not broadcast")
         self.conditions.setdefault(Condition("broadcasts with", one, other), self.position)
-        return next((size for size in (one, other) if isinstance(size, int)), 0) or larger(
-            one, other
-        )
+        fixed = next((size for size in (one, other) if isinstance(size, int)), None)
+        return fixed or larger(one, other)

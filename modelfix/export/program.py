@@ -9,12 +9,19 @@ from modelfix.export.builder import Body, Builder, Step
 from modelfix.export.sizes import Dim, Size, product
 from modelfix.export.tensor import Tensor
 
-# MXNet copies each patch of a 3-D convolution value by value, at the cost of so many products.
+# MXNet copies the patches of a 3-D convolution one value at a time. Each value takes about as long
+# as this many multiplications.
 _A_VOLUME_VALUE = 1500
 
 
 @dataclass(frozen=True)
 class Program:
+    """A finished ONNX graph, ready to be written.
+
+    `stored` are its weights and constants. `computed` are the tensors that nodes of the main graph
+    produce and that the outputs depend on.
+    """
+
     opset: int
     main: Body
     stored: list[Tensor]
@@ -22,9 +29,14 @@ class Program:
 
 
 def finish(onnx: Builder, outputs: Sequence[tuple[str, Tensor]]) -> Program:
+    """Return the builder's graph as a `Program` with these named outputs.
+
+    This edits the builder.
+    """
     main = onnx.main
     made = {tensor for step in main.steps for tensor in step.outputs}
     for name, tensor in outputs:
+        # An input, a constant or a repeated output needs a node to carry the output's name.
         if tensor not in made:
             onnx.scope = name
             tensor = onnx.op("Identity", tensor)
@@ -48,16 +60,18 @@ def finish(onnx: Builder, outputs: Sequence[tuple[str, Tensor]]) -> Program:
 
 
 def bodies(step: Step) -> list[Body]:
+    """Return a node's subgraphs."""
     return [value for value in step.attributes.values() if isinstance(value, Body)]
 
 
 def describe(tensor: Tensor) -> TensorInfo:
+    """Return a tensor's name, shape and type. A symbolic size appears as its name, or as None."""
     shape = tuple(size.label if isinstance(size, Size) else size for size in tensor.shape)
     return TensorInfo(tensor.name, shape, tensor.dtype)
 
 
 def multiplications(body: Body) -> Dim:
-    """Return roughly how much work one run is: that of its convolutions and matrix products."""
+    """Return a rough count of the multiplications in a graph's convolutions and matrix products."""
     total: Dim = 0
     for step in body.steps:
         if step.op in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
@@ -71,7 +85,7 @@ def multiplications(body: Body) -> Dim:
 
 
 def _prune(body: Body) -> set[Tensor]:
-    """Remove the steps that lead to no output, and give the tensors that are read."""
+    """Remove the steps that lead to no output. Return the tensors that the outputs depend on."""
     needed, kept = set(body.outputs), []
     for step in reversed(body.steps):
         if not needed.isdisjoint(step.outputs):
@@ -94,6 +108,7 @@ class _Names:
         self._repeats: Counter[str] = Counter()
 
     def give(self, tensor: Tensor, default: str) -> None:
+        """Give a tensor its own name, or else `default`, with a number if that is taken."""
         name = wanted = tensor.name or default
         while self._owners.setdefault(name, tensor) is not tensor:
             self._repeats[wanted] += 1

@@ -1,7 +1,8 @@
-"""Arithmetic on sizes that are not known yet, and the conditions that a graph puts on them.
+"""Arithmetic on symbolic sizes, and the conditions that a graph puts on them.
 
-A `Size` is a polynomial in atoms. An atom is a free size of an input, or what no polynomial can
-say: a quotient, a minimum, a maximum. Equal sums and products come out as equal objects.
+A `Size` is a polynomial whose variables are called atoms. An atom is a size that is not known yet,
+or an expression that is no polynomial: a quotient, a minimum or a maximum. Polynomials are kept in
+a normal form, so `a * (b + 1)` and `a + b * a` compare equal.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+# A polynomial. Each term is the numbers of the atoms that it multiplies, and an integer factor.
 Terms = tuple[tuple[tuple[int, ...], int], ...]
 Numbers = NDArray[np.int64]
 
@@ -21,7 +23,11 @@ _OPERATIONS: dict[str, np.ufunc] = {"Div": np.floor_divide, "Min": np.minimum, "
 
 
 class Atom(NamedTuple):
-    """`free`: an input's size. `open`: one that the graph leaves to be inferred from its use."""
+    """A variable of a size polynomial.
+
+    A `free` atom is a dynamic axis of an input. An `open` one is a size that the source file leaves
+    to be inferred from its use. The other kinds apply the ONNX operator of that name to `operands`.
+    """
 
     kind: Literal["free", "open", "Div", "Min", "Max"]
     label: str = ""
@@ -29,6 +35,8 @@ class Atom(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """A requirement that an operator puts on two sizes."""
+
     relation: Literal["equal", "at least", "broadcasts with"]
     left: Dim
     right: Dim
@@ -36,20 +44,20 @@ class Condition(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Size:
-    """Each term is the atoms that it multiplies, by their numbers in the space, and a factor."""
+    """A symbolic size: a polynomial in the atoms of `space`. A constant size is a plain `int`."""
 
     space: SizeSpace = field(compare=False, repr=False)
     terms: Terms
 
     @property
     def atom(self) -> int | None:
-        """The atom's number, if this is one atom and no more."""
+        """The atom's number if this size is a single atom, and otherwise None."""
         (atoms, factor), *rest = self.terms
         return atoms[0] if len(atoms) == 1 and factor == 1 and not rest else None
 
     @property
     def label(self) -> str | None:
-        """The name of the input's size, if this is one."""
+        """The name of the dynamic axis if this size is just that axis, and otherwise None."""
         atom = None if self.atom is None else self.space.atoms[self.atom]
         return atom.label if atom and atom.kind == "free" else None
 
@@ -99,19 +107,21 @@ Shape = tuple[Dim, ...]
 
 
 class SizeSpace:
-    """The atoms of one tracing of a graph, each after those that it is made of."""
+    """The atoms that a graph's sizes are made of. Each is numbered after its operands."""
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
         self._numbers: dict[Atom, int] = {}
 
     def size(self, atom: Atom) -> Size:
+        """Return an atom as a `Size`, and give the atom a number if it is new."""
         if atom not in self._numbers:
             self._numbers[atom] = len(self.atoms)
             self.atoms.append(atom)
         return Size(self, (((self._numbers[atom],), 1),))
 
     def sum(self, terms: Iterable[tuple[tuple[int, ...], int]]) -> Dim:
+        """Return the sum of the terms in normal form. It is an `int` if no atom remains."""
         total: dict[tuple[int, ...], int] = {}
         for atoms, factor in terms:
             total[atoms] = total.get(atoms, 0) + factor
@@ -119,6 +129,7 @@ class SizeSpace:
         return Size(self, kept) if any(atoms for atoms, _ in kept) else total.get((), 0)
 
     def quotient(self, top: Dim, bottom: Dim) -> Dim:
+        """Return `top // bottom`. What cannot be divided exactly becomes a `Div` atom."""
         if top == bottom:
             return 1
         if bottom == 1:
@@ -130,6 +141,7 @@ class SizeSpace:
             if isinstance(rest, int):
                 return whole
             return whole + self.size(Atom("Div", operands=(rest, bottom)))
+        # A divisor of one term cancels if its atoms occur in every term of the dividend.
         (divisors, divisor), *more = bottom.terms
         if not more and all(Counter(divisors) <= Counter(atoms) for atoms, _ in _terms(top)):
             cancelled = self.sum(
@@ -140,7 +152,10 @@ class SizeSpace:
         return self.size(Atom("Div", operands=(top, bottom)))
 
     def reached(self, sizes: Iterable[Dim], known: Container[int] = ()) -> list[int]:
-        """The atoms that the sizes are made of, in order, without looking into `known` ones."""
+        """Return the sorted numbers of the atoms that the sizes depend on, at any depth.
+
+        Atoms in `known` are left out, and their operands are not followed.
+        """
         found: set[int] = set()
         pending = list(sizes)
         while pending:
@@ -151,10 +166,11 @@ class SizeSpace:
         return sorted(found)
 
     def made_of(self, size: Dim, kind: str) -> list[int]:
+        """Return the numbers of the atoms of one kind that `size` depends on."""
         return [number for number in self.reached([size]) if self.atoms[number].kind == kind]
 
     def depending_on(self, kind: str) -> set[int]:
-        """The atoms of a kind, and all that are made of them."""
+        """Return the numbers of the atoms of one kind, and of all atoms that depend on those."""
         found: set[int] = set()
         for number, atom in enumerate(self.atoms):
             if atom.kind == kind or not found.isdisjoint(atoms_of(*atom.operands)):
@@ -163,13 +179,21 @@ class SizeSpace:
 
 
 class Evaluation:
-    """The values of sizes, for many choices of the free ones at once. `free` gives an atom's."""
+    """Computes symbolic sizes as numbers, for many candidate input sizes at once.
+
+    `free` takes the number of a free or open atom. It returns that atom's value, or an array with
+    one value for each candidate.
+    """
 
     def __init__(self, space: SizeSpace, free: Callable[[int], Numbers | int]) -> None:
         self._space, self._free = space, free
         self._values: dict[int, Numbers] = {}
 
     def of(self, size: Dim) -> Numbers:
+        """Return the value of `size` for each candidate.
+
+        If it cannot differ, there is one entry.
+        """
         for number in self._space.reached([size], known=self._values):
             kind, _, operands = self._space.atoms[number]
             if operands:
@@ -180,6 +204,7 @@ class Evaluation:
         return self._polynomial(size)
 
     def holds(self, condition: Condition) -> NDArray[np.bool_]:
+        """Return whether the condition holds, for each candidate."""
         left, right = self.of(condition.left), self.of(condition.right)
         if condition.relation == "at least":
             return left >= right
@@ -197,14 +222,17 @@ class Evaluation:
 
 
 def atoms_of(*sizes: Dim) -> list[int]:
+    """Return the numbers of the atoms in the sizes' terms, without following their operands."""
     return [number for size in sizes for atoms, _ in _terms(size) for number in atoms]
 
 
 def smaller(one: Dim, other: Dim) -> Dim:
+    """Return the minimum of two sizes, which may be symbolic."""
     return _extreme("Min", one, other)
 
 
 def larger(one: Dim, other: Dim) -> Dim:
+    """Return the maximum of two sizes, which may be symbolic."""
     return _extreme("Max", one, other)
 
 
@@ -218,7 +246,9 @@ def product(sizes: Iterable[Dim]) -> Dim:
 def _extreme(kind: Literal["Min", "Max"], one: Dim, other: Dim) -> Dim:
     difference = one - other
     if isinstance(difference, int):
-        return one if (difference < 0) == (kind == "Min") else other
+        if kind == "Min":
+            return one if difference < 0 else other
+        return other if difference < 0 else one
     return difference.space.size(Atom(kind, operands=(one, other)))
 
 

@@ -23,7 +23,12 @@ COMBINATIONS_TRIED = 200_000
 
 @dataclass(eq=False)
 class Unknown:
-    """One size to choose. Several atoms share it where the graph makes them equal."""
+    """One input size that the solver must choose.
+
+    It has several `atoms` if the graph requires several axes to be equal. `input_number`, `axis`
+    and `rank` locate the first of those axes. `declared` is the value to start from, if there is
+    one.
+    """
 
     atoms: list[int]
     input_number: int
@@ -33,6 +38,7 @@ class Unknown:
 
     @property
     def first_choice(self) -> int:
+        """The value to try first: the declared one, or else a usual one for such an axis."""
         if self.declared or self.axis == 0:
             return self.declared or 1
         if self.rank >= 5 and not self.is_side:
@@ -41,17 +47,22 @@ class Unknown:
 
     @property
     def is_side(self) -> bool:
-        """Whether this is where an image has its height or its width."""
+        """Whether this is one of the last two axes of an image, so its height or its width."""
         return self.rank >= 4 and self.axis >= self.rank - 2
 
 
+# A value for every unknown.
 Choice = dict[Unknown, int]
-# Candidates for some of the sizes: the first entries of all the arrays are one, and so on.
+# Candidate values for some of the unknowns. Candidate i takes entry i of every array.
 Move = dict[Unknown, Numbers]
 
 
 class Solver:
-    """`declared` gives sizes to start from, and `seen` the numbers that occur in the graph."""
+    """Chooses values for the symbolic sizes in the inputs' `shapes`, so that `conditions` hold.
+
+    `declared` gives values to start from. `seen` are the fixed sizes that occur in the graph, which
+    are tried as a last resort. A choice is called valid if it meets every condition.
+    """
 
     def __init__(
         self,
@@ -70,6 +81,7 @@ class Solver:
                 if isinstance(size, Size) and size.atom is not None:
                     unknown = Unknown([size.atom], number, axis, len(shape), declared.get(size))
                     self._unknown_of.setdefault(size.atom, unknown)
+        # Axes that must be equal become one unknown.
         for relation, *sides in conditions:
             left, right = map(self.unknown, sides)
             if relation == "equal" and left and right and left is not right:
@@ -79,18 +91,25 @@ class Solver:
         self.unknowns = list(dict.fromkeys(self._unknown_of.values()))
 
     def unknown(self, size: Dim) -> Unknown | None:
+        """Return the unknown that `size` stands for, or None if it is not a plain input size."""
         if isinstance(size, Size) and size.atom is not None:
             return self._unknown_of.get(size.atom)
         return None
 
     def solve(self) -> tuple[Choice, Condition | None]:
-        """The choice that gets furthest through the conditions, and the one that stops it."""
+        """Return a valid choice and None, if the search finds one.
+
+        Otherwise return the choice that got furthest through the conditions, in their order, and
+        the first condition that it fails.
+        """
         choice = {unknown: unknown.first_choice for unknown in self.unknowns} | self._stated()
         reach = int(self._reach(choice, {}, self._conditions)[0])
         while reach < len(self._conditions):
             best, stop = choice, self._conditions[reach]
             for moves in (self._moves, self._last_resort):
-                for move in moves(stop) if best is choice else ():
+                if best is not choice:
+                    break
+                for move in moves(stop):
                     reaches = self._reach(choice, move, self._conditions)
                     if reaches.max() > reach:
                         reach, best = int(reaches.max()), _moved(choice, move, reaches.argmax())
@@ -112,15 +131,15 @@ class Solver:
         return choice, None
 
     def shrunk(self, choice: Choice, unknowns: Sequence[Unknown]) -> Choice:
-        """The choice with each of these sizes at 1, where that is valid."""
+        """Return the choice with each of `unknowns` set to 1, where that is valid."""
         for unknown in unknowns:
             choice = self._with(choice, {unknown: np.array([1])})
         return choice
 
     def within(self, choice: Choice, work: Dim, budget: int) -> Choice:
-        """The choice with the largest smaller image whose work is within the budget.
+        """Return the choice with its images made just small enough for `work` to fit the budget.
 
-        If no valid image is, the budget is half as much again as the least that one takes.
+        If no valid image size fits, the budget becomes 1.5 times the work at the cheapest one.
         """
         sides = [unknown for unknown in choice if unknown.is_side]
         smallest = min((choice[side] for side in sides), default=0)
@@ -136,7 +155,7 @@ class Solver:
         return _moved(choice, move, (costs <= allowed).argmax()) if present > allowed else choice
 
     def vary(self, choice: Choice, unknowns: Sequence[Unknown]) -> Choice:
-        """Another valid choice, which differs in each of these sizes that the graph leaves free."""
+        """Return a second valid choice, which differs in each of `unknowns` that can change."""
         varied = choice
 
         def stuck() -> list[Unknown]:
@@ -145,16 +164,17 @@ class Solver:
         varied = self._with(varied, {u: np.array([choice[u] + 1]) for u in unknowns if not u.axis})
         for unknown in stuck():
             size = choice[unknown]
-            # Each aims elsewhere, so that sizes which the export mixes up come apart.
+            # Axes aim at different values, so that an export which confuses two of them fails.
             aim = size + size // (8 if unknown.axis % 2 == 0 else 4) + 1
-            aim += unknown.input_number % 4 * unknown.is_side
+            if unknown.is_side:
+                aim += unknown.input_number % 4
             varied = self._with(varied, {unknown: _others(size, aim)})
         # Some sizes can only change together: an image and its half, or a height and a width.
         for axes in (*({axis} for axis in range(5)), {2, 3, 4}):
             varied = self._with(
                 varied, {u: np.array([2 * choice[u]]) for u in stuck() if u.axis in axes}
             )
-        # Where only a product is fixed, to fix its factors would be a guess.
+        # If the graph fixes only the product of two sizes, swapping them shows that both can vary.
         for _, own in groupby(stuck(), key=lambda unknown: unknown.input_number):
             for one, other in combinations(own, 2):
                 if (varied[one], varied[other]) == (choice[one], choice[other]):
@@ -163,22 +183,22 @@ class Solver:
         return varied
 
     def with_small_batches(self, choice: Choice, varied: Choice) -> tuple[Choice, Choice]:
-        """The two choices with their batches down from 2 and 3 to 1 and 2, where that is valid."""
+        """Return the two choices with batch sizes 1 and 2 in place of 2 and 3, where valid."""
         batches = [u for u in choice if not u.axis and (choice[u], varied[u]) == (2, 3)]
         single = self._with(choice, dict.fromkeys(batches, np.array([1])))
-        return (
-            (choice, varied)
-            if single == choice
-            else (single, self._with(varied, dict.fromkeys(batches, np.array([2]))))
-        )
+        if single == choice:
+            return choice, varied
+        return single, self._with(varied, dict.fromkeys(batches, np.array([2])))
 
     def allowed(self, choice: Choice, unknown: Unknown) -> Numbers:
-        """The values up to `LARGEST_TRIED` that one size may take while the others stay."""
+        """Return the values up to `LARGEST_TRIED` that one size may take while the others stay."""
         values = np.arange(1, LARGEST_TRIED + 1)
         valid: Numbers = values[self._valid(choice, {unknown: values})]
         return valid
 
     def evaluation(self, choice: Choice, move: Move | None = None) -> Evaluation:
+        """Return an `Evaluation` of sizes at `choice`, or at each candidate of `move` from it."""
+
         def value(atom: int) -> Numbers | int:
             unknown = self._unknown_of.get(atom)
             return (move or {}).get(unknown, choice[unknown]) if unknown else 1
@@ -186,7 +206,10 @@ class Solver:
         return Evaluation(self._space, value)
 
     def _stated(self) -> Choice:
-        """The sizes that a condition gives outright, which need no search. The first one counts."""
+        """Return the sizes that a condition equates with a number.
+
+        The first such condition wins.
+        """
         return {
             unknown: number
             for relation, left, right in reversed(self._conditions)
@@ -197,6 +220,7 @@ class Solver:
 
     @cached_property
     def _conditions_on(self) -> defaultdict[Unknown, list[Condition]]:
+        """For each unknown, the conditions that depend on it."""
         behind: list[set[Unknown]] = []
 
         def within(*sizes: Dim) -> set[Unknown]:
@@ -212,12 +236,12 @@ class Solver:
         return conditions
 
     def _valid(self, choice: Choice, move: Move) -> NDArray[np.intp]:
-        """The candidates that keep a valid choice valid. Only what they touch is looked at."""
+        """Return the indices of the move's candidates that keep a valid choice valid."""
         touched = {condition for unknown in move for condition in self._conditions_on[unknown]}
         return np.flatnonzero(self._reach(choice, move, touched) == len(touched))
 
     def _reach(self, choice: Choice, move: Move, conditions: Iterable[Condition]) -> Numbers:
-        """For each candidate of the move, how many conditions hold before one fails."""
+        """Return, for each candidate of the move, how many conditions hold before one fails."""
         evaluation = self.evaluation(choice, move)
         count = max(map(len, move.values()), default=1)
         alive, reach = np.ones(count, bool), np.zeros(count, np.int64)
@@ -229,7 +253,7 @@ class Solver:
         return reach
 
     def _with(self, choice: Choice, move: Move) -> Choice:
-        """The choice with the move's first valid candidate, or unchanged if there is none."""
+        """Return the choice with the move's first valid candidate, or unchanged if it has none."""
         if not move:
             return choice
         valid = self._valid(choice, move)
@@ -240,13 +264,13 @@ class Solver:
         return list(dict.fromkeys(self._unknown_of[a] for a in atoms if a in self._unknown_of))
 
     def _moves(self, failed: Condition) -> Iterator[Move]:
-        """Ways to change the sizes in a failed condition, the most natural first."""
+        """Yield ways to change the sizes in a failed condition, the most natural first."""
         involved = self._involved(failed)
         inner = [unknown for unknown in involved if unknown.axis]
         values = np.array([*USUAL_IMAGE_SIZES, *range(2, LARGEST_TRIED + 1), *_large(failed), 1])
         if not any(unknown.rank >= 4 for unknown in inner):
             values = values[len(USUAL_IMAGE_SIZES) :]
-        # A height that is too small for a layer has a width that is, too.
+        # If a height is too small for a layer, the width usually is too, so they move together.
         sides = [unknown for unknown in self.unknowns if unknown.is_side]
         for together in (sides if set(inner) & set(sides) else [], inner):
             if together:
@@ -260,7 +284,7 @@ class Solver:
             yield dict.fromkeys(alike, values)
 
     def _last_resort(self, failed: Condition) -> Iterator[Move]:
-        """All sizes of one input at once, over the numbers that the graph has elsewhere."""
+        """Yield a grid search over all unknowns of an input, for each input in the condition."""
         for number in dict.fromkeys(unknown.input_number for unknown in self._involved(failed)):
             own = [unknown for unknown in self.unknowns if unknown.input_number == number]
             count = int(COMBINATIONS_TRIED ** (1 / len(own)))
@@ -274,7 +298,10 @@ def _moved(choice: Choice, move: Move, candidate: np.intp) -> Choice:
 
 
 def _others(size: int, aim: int) -> Numbers:
-    """Values up to about twice the size, the nearest to the aim first. Of a huge one, only some."""
+    """Return values other than `size`, from 2 to about twice it, the nearest to `aim` first.
+
+    For a size above `LARGEST_TRIED`, only some stretches of that range are returned.
+    """
     near = (np.arange(at - LARGEST_TRIED, at + LARGEST_TRIED) for at in (0, size, aim, 2 * size))
     values = np.unique(np.concatenate([*near])) if size > LARGEST_TRIED else np.arange(2 * size + 2)
     values = values[(values >= 2) & (values != size) & (values < 2 * size + 2)]
@@ -283,7 +310,7 @@ def _others(size: int, aim: int) -> Numbers:
 
 
 def _large(condition: Condition) -> list[int]:
-    """Candidates beyond the range that is tried in full: the divisors of the number wanted."""
+    """Return the large divisors of any number in the condition that exceeds `LARGEST_TRIED`."""
     numbers = [side for side in condition[1:] if isinstance(side, int) and side > LARGEST_TRIED]
     return [
         number // divisor

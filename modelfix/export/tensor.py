@@ -27,6 +27,13 @@ class Unsupported(Exception):
 
 @dataclass(eq=False, slots=True)
 class Tensor:
+    """A symbolic tensor: an input, a node's output, a stored `weight` or constant `values`.
+
+    A method that would change nothing may return the tensor itself. A tensor is always true, so `if
+    bias:` asks whether an optional input is there. `==` compares identity; `equals` compares
+    values.
+    """
+
     onnx: Builder = field(repr=False)
     shape: Shape
     dtype: str
@@ -42,6 +49,7 @@ class Tensor:
 
     @property
     def count(self) -> Dim:
+        """The number of elements."""
         return product(self.shape)
 
     @property
@@ -49,25 +57,31 @@ class Tensor:
         return self.dtype.startswith("float")
 
     def sizes(self, rank: int) -> Shape:
-        """The shape, which must have this rank."""
+        """Return the shape. Raise `Misfit` unless the tensor has this rank."""
         if self.rank != rank:
             raise Misfit(f"it needs {rank} axes")
         return self.shape
 
     def axis(self, axis: int) -> int:
-        """An axis, counted from the front."""
+        """Return a possibly negative axis as counted from the front. Raise `Misfit` if absent."""
         if not -self.rank <= axis < self.rank:
             raise Misfit(f"there is no axis {axis}")
         return axis % self.rank
 
     def with_size(self, axis: int, size: Dim) -> Shape:
+        """Return this tensor's shape with the size of one axis replaced."""
         axis = self.axis(axis)
         return (*self.shape[:axis], size, *self.shape[axis + 1 :])
 
     def apply(self, op: str, **attributes: Any) -> Tensor:
+        """Return the result of an ONNX operator whose only input is this tensor.
+
+        The result has this tensor's shape and type, unless `shape` or `dtype` is passed.
+        """
         return self.onnx.op(op, self, **attributes)
 
     def cast(self, dtype: str) -> Tensor:
+        """Return the tensor in another type. A constant is converted at once, without a node."""
         if dtype == self.dtype:
             return self
         if self.values is not None:
@@ -75,6 +89,7 @@ class Tensor:
         return self.apply("Cast", dtype=dtype, to=dtype)
 
     def reshape(self, shape: Sequence[Dim]) -> Tensor:
+        """Return the tensor in another shape. The caller must see that the element counts agree."""
         if tuple(shape) == self.shape:
             return self
         # ONNX's own codes, 0 to keep a size and -1 for the rest, spare work at run time.
@@ -87,10 +102,11 @@ class Tensor:
         return self.onnx.op("Reshape", self, self.onnx.sizes(codes), shape=shape)
 
     def flatten(self, start: int = 0) -> Tensor:
-        """Merge the axes from `start` on."""
+        """Return the tensor with the axes from `start` on merged into one."""
         return self.reshape((*self.shape[:start], product(self.shape[start:])))
 
     def transpose(self, *order: int) -> Tensor:
+        """Return the tensor with its axes in this order."""
         order = tuple(map(self.axis, order))
         if sorted(order) != list(range(self.rank)):
             raise Misfit(f"the order of axes names {len(order)} of {self.rank}")
@@ -99,11 +115,13 @@ class Tensor:
         return self.apply("Transpose", shape=[self.shape[axis] for axis in order], perm=order)
 
     def move_axis(self, source: int, target: int) -> Tensor:
+        """Return the tensor with one axis moved, as numpy's `moveaxis` does."""
         order = [axis for axis in range(self.rank) if axis != self.axis(source)]
         order.insert(self.axis(target), self.axis(source))
         return self.transpose(*order)
 
     def unsqueeze(self, axis: int) -> Tensor:
+        """Return the tensor with a new axis of size 1."""
         if not -self.rank - 1 <= axis <= self.rank:
             raise Misfit(f"there is no axis {axis}")
         axis %= self.rank + 1
@@ -111,6 +129,7 @@ class Tensor:
         return self.onnx.op("Unsqueeze", self, self.onnx.sizes([axis]), shape=shape)
 
     def squeeze(self, *axes: int) -> Tensor:
+        """Return the tensor without these axes, which must have size 1."""
         gone = sorted(set(map(self.axis, axes)))
         for axis in gone:
             self.onnx.equal(self.shape[axis], 1, f"axis {axis} must have size 1")
@@ -118,30 +137,36 @@ class Tensor:
         return self.onnx.op("Squeeze", self, self.onnx.sizes(gone), shape=shape) if gone else self
 
     def along(self, axis: int, rank: int) -> Tensor:
-        """A vector, shaped to broadcast along one axis of a tensor of that rank."""
+        """Return this vector with `rank` axes, all of size 1 but `axis`, for broadcasting."""
         return self.reshape([self.count if each == axis else 1 for each in range(rank)])
 
     def narrow(self, axis: int, start: Dim, stop: Dim) -> Tensor:
+        """Return the slice `start:stop` of one axis. The bounds must lie within the axis."""
         if start == 0 and stop == self.shape[self.axis(axis)]:
             return self
         bounds = [self.onnx.sizes([number]) for number in (start, stop, self.axis(axis))]
         return self.onnx.op("Slice", self, *bounds, shape=self.with_size(axis, stop - start))
 
     def at(self, axis: int, index: int) -> Tensor:
+        """Return the slice at one index of an axis, without that axis."""
         return self.narrow(axis, index, index + 1).squeeze(axis)
 
     def columns(self, count: int) -> list[Tensor]:
-        """The entries of the last axis, which must be so many."""
+        """Return the slices at each index of the last axis, which must have size `count`."""
         self.onnx.equal(self.shape[self.axis(-1)], count, f"the last axis must have size {count}")
         return [self.at(-1, index) for index in range(count)]
 
     def expand(self, shape: Sequence[Dim]) -> Tensor:
+        """Return the tensor broadcast to `shape`."""
         if tuple(shape) == self.shape:
             return self
         return self.onnx.op("Expand", self, self.onnx.sizes(shape), shape=shape)
 
     def like(self, operand: Operand) -> Tensor:
-        """The operand as a tensor of this type."""
+        """Return the operand as a tensor of this tensor's type.
+
+        A number or a size is converted. A tensor of another type raises `Misfit`.
+        """
         if not isinstance(operand, Tensor):
             return self.onnx.scalar(operand, self.dtype)
         if operand.dtype != self.dtype:
@@ -151,7 +176,7 @@ class Tensor:
     def combine(
         self, op: str, other: Operand, dtype: str | None = None, **attributes: Any
     ) -> Tensor:
-        """An operator on two tensors, which broadcast."""
+        """Return the result of a binary ONNX operator on this tensor and `other`, broadcast."""
         other = self.like(other)
         shape = self.onnx.broadcast(self.shape, other.shape)
         return self.onnx.op(op, self, other, shape=shape, dtype=dtype, **attributes)

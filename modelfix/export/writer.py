@@ -22,7 +22,10 @@ PAGE_BYTES = 4096
 
 
 class _Embedded(NamedTuple):
-    """A tensor of the main graph, whose values follow in one `field` of its message."""
+    """An initializer of the main graph, with values to be streamed into its message.
+
+    `field` is the number of the protobuf field that takes the values, or 0 if `header` is complete.
+    """
 
     header: TensorProto
     field: int
@@ -31,7 +34,10 @@ class _Embedded(NamedTuple):
 
 
 def onnx_files(program: Program, name: str) -> dict[str, Iterable[bytes]]:
-    """`<name>.onnx`, and `<name>.onnx.data` if the weights are too large for it."""
+    """Return the files of a program's export, each as its name and a stream of bytes.
+
+    They are `<name>.onnx`, and `<name>.onnx.data` if the weights are too large to embed.
+    """
     opsets = [helper.make_opsetid("", program.opset)]
     model = onnx.ModelProto(
         ir_version=helper.find_min_ir_version_for(opsets),
@@ -56,7 +62,11 @@ def streamed_files(
     weights: Sequence[tuple[TensorProto, Weight]],
     name: str,
 ) -> dict[str, Iterable[bytes]]:
-    """For a model without its graph, and that graph without these of its initializers."""
+    """Return the files of a model that is given in three parts, as `onnx_files` does.
+
+    `model` lacks its graph, and `graph` lacks the initializers in `weights`. Each of those is a
+    `TensorProto` without values, and the weight that supplies them.
+    """
     external = []
     if sum(weight.byte_count for _, weight in weights) > EMBEDDED_BYTES_LIMIT:
         external = [pair for pair in weights if pair[1].byte_count >= SMALLEST_EXTERNAL_BYTES]
@@ -73,7 +83,10 @@ def streamed_files(
 
 
 def message_files(source: onnx.ModelProto, folder: Path, name: str) -> dict[str, Iterable[bytes]]:
-    """The same for a model that was read from `folder`. Each tensor is stored the way it was."""
+    """Return the files of an ONNX model that was read from `folder`, as `onnx_files` does.
+
+    External tensors stay external. Embedded ones stay embedded, unless together they are too large.
+    """
     model = onnx.ModelProto()
     model.CopyFrom(source)
     embedded, external, offset = [], list[Iterable[bytes]](), 0
@@ -107,6 +120,7 @@ def message_files(source: onnx.ModelProto, folder: Path, name: str) -> dict[str,
 
 
 def _lazily(weight: Weight) -> Iterator[bytes]:
+    """Yield a weight's bytes, without asking for them before the first is needed."""
     yield from weight.chunks()
 
 
@@ -149,6 +163,7 @@ def _header(tensor: Tensor, weight: Weight) -> TensorProto:
 
 
 def _pointing_at(file: str, weights: list[tuple[TensorProto, Weight]]) -> Iterator[TensorProto]:
+    """Yield each header, marked as external data. The weights lie in `file` one after another."""
     offset = 0
     for header, weight in weights:
         point_at(header, location=file, offset=offset, length=weight.byte_count)
@@ -159,7 +174,11 @@ def _pointing_at(file: str, weights: list[tuple[TensorProto, Weight]]) -> Iterat
 def _stream(
     model: onnx.ModelProto, graph: onnx.GraphProto, tensors: list[_Embedded]
 ) -> Iterator[bytes]:
-    """A message is its fields in any order, so the large ones can follow what protobuf wrote."""
+    """Yield the bytes of `model`, with `graph` in it and `tensors` added to its initializers.
+
+    Protobuf allows a message's fields in any order. So the large ones can be appended by hand to
+    what the library serialised.
+    """
     leads = []
     for header, field, length, _ in tensors:
         lead = header.SerializeToString() + (_field(field, length) if field else b"")
@@ -173,7 +192,7 @@ def _stream(
 
 
 def _field(number: int, length: int) -> bytes:
-    """What stands before a length-delimited field: its tag and its length, as varints."""
+    """Return the prefix of a length-delimited protobuf field: its tag and length, as varints."""
     encoded = bytearray()
     for value in (number << 3 | 2, length):
         while value > 0x7F:
