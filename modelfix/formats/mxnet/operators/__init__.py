@@ -1,4 +1,9 @@
-"""Lower a prepared MXNet graph to ONNX, with its inputs as free as the graph allows."""
+"""Lower a prepared MXNet graph to ONNX, with as many dynamic axes as the graph allows.
+
+`families` holds the lowerings, one for each operator, and `registry` their table. `tracing` runs
+them over a graph. `search` finds input shapes that fit, and `free_sizes` decides which axes stay
+dynamic. `refusals` and `not_lowered` explain why a graph cannot be exported.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import cache, partial
@@ -18,7 +23,11 @@ from modelfix.formats.mxnet.operators.tracing import Trace, Tracer
 
 
 def lower(whole: Graph, inference: Inference, opset: int) -> tuple[Lowered | None, list[Finding]]:
-    """The result is None if a fault, or a missing weight, keeps an output from being lowered."""
+    """Return the ONNX export of `inference`, and the findings made on the way.
+
+    The export is None if a fault or a missing weight keeps an output from being lowered. `whole` is
+    the full graph, which is only used to warn of unsupported operators that no output needs.
+    """
     try:
         return _lower(whole, inference, opset)
     except OverflowError:
@@ -53,8 +62,9 @@ def _lower(whole: Graph, inference: Inference, opset: int) -> tuple[Lowered | No
     samples = [_sample(inference, sizes, trace, each) for each in values]
     probes = _probes(tracer, trace, program, values[-1])
     work = int(values[0].of(multiplications(program.main))[0])
-    ends = (tuple(map(describe, side)) for side in (program.main.inputs, program.main.outputs))
-    export = Export(opset, next(ends), next(ends), (*inference.notes, *sizes.notes))
+    input_infos = tuple(map(describe, program.main.inputs))
+    output_infos = tuple(map(describe, program.main.outputs))
+    export = Export(opset, input_infos, output_infos, (*inference.notes, *sizes.notes))
     return Lowered(export, partial(_files, program), samples, probes, work), findings
 
 
@@ -67,6 +77,8 @@ def _files(program: Program, name: str) -> dict[str, Iterable[bytes]]:
 def _sample(
     inference: Inference, sizes: Sizes, trace: Trace, base: Evaluation
 ) -> list[SampleInput]:
+    """Return a `SampleInput` for each input, with its dynamic axes at the values of `base`."""
+
     def numbers(shape: Shape, values: Evaluation) -> tuple[int, ...]:
         return tuple(int(values.of(size)[0]) for size in shape)
 
@@ -75,6 +87,7 @@ def _sample(
 
     @cache
     def valid(chosen: tuple[tuple[str, int], ...]) -> Evaluation | None:
+        """Return an evaluation at these sizes, or None if they break a condition `base` meets."""
         values = sizes.evaluation(dict(chosen))
         broken = (each for each in trace.onnx.conditions if not values.holds(each)[0])
         return None if any(base.holds(each)[0] for each in broken) else values
@@ -98,6 +111,7 @@ def _sample(
 
 
 def _probes(tracer: Tracer, trace: Trace, program: Program, values: Evaluation) -> list[Probe]:
+    """Return the computed tensors that validation can compare with the source's."""
     nodes = tracer.inference.graph.nodes
     decisive = {value for node in nodes if tracer.is_decisive(node) for value in node.inputs}
     read = {value for node in nodes for value in node.inputs} | {*tracer.inference.graph.outputs}

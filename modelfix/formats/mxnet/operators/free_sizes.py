@@ -1,4 +1,4 @@
-"""Decide which sizes stay free: their names, their limits, and the values to try them at."""
+"""Decide which input axes stay dynamic: their names, their limits, and the sizes to test."""
 
 import shlex
 from collections import defaultdict
@@ -23,7 +23,11 @@ _AXIS_LETTERS = {1: "N", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
 
 @dataclass(frozen=True)
 class Sizes:
-    """The inputs as the export declares them. Each of `tried` gives its free sizes values."""
+    """The shapes and types of the inputs, as the export declares them.
+
+    Each entry of `tried` maps the names of the dynamic axes to the values of one sample. `notes`
+    tell the user of limits and guesses.
+    """
 
     space: SizeSpace
     inputs: dict[str, tuple[Shape, str]]
@@ -31,14 +35,23 @@ class Sizes:
     notes: list[str]
 
     def evaluations(self) -> list[Evaluation]:
+        """Return an `Evaluation` for each entry of `tried`."""
         return [*map(self.evaluation, self.tried)]
 
     def evaluation(self, values: Mapping[str, int]) -> Evaluation:
+        """Return an `Evaluation` with the dynamic axes at `values`.
+
+        An axis not named there is 1.
+        """
         by_atom = [values.get(atom.label, 1) for atom in self.space.atoms]
         return Evaluation(self.space, by_atom.__getitem__)
 
 
 def settle(attempt: Attempt, inference: Inference) -> Sizes:
+    """Return the inputs' final shapes, given an attempt that fits the graph.
+
+    An axis stays dynamic if the solver finds a second valid value for it. The others are fixed.
+    """
     solver, work = attempt.solver, multiplications(attempt.trace.onnx.main)
     choice = solver.within(attempt.choice, work, QUICK_MULTIPLICATIONS)
     varied = solver.vary(choice, attempt.shown)
@@ -56,12 +69,13 @@ def settle(attempt: Attempt, inference: Inference) -> Sizes:
     is_slow = solver.evaluation(choice).of(work)[0] > QUICK_MULTIPLICATIONS
     if is_slow or any(len(shape) >= 4 for shape, _ in inputs.values()):
         choices = solver.with_small_batches(choice, varied)
-    tried = [{name: each[u] for u, name in names.items()} for each in choices[: 1 + bool(names)]]
+    distinct = choices if names else choices[:1]
+    tried = [{name: each[unknown] for unknown, name in names.items()} for each in distinct]
     return Sizes(space, inputs, tried, [*_limits(attempt, names), *_guesses(inference, inputs)])
 
 
 def _names(attempt: Attempt, free: set[Unknown]) -> dict[Unknown, str]:
-    """The user's name for each free size, else one from its use, else one from its place."""
+    """Return a name for each free size: the user's, else a lowering's, else its axis's letter."""
     solver, names = attempt.solver, dict[Unknown, str]()
     by_use = {solver.unknown(size): name for size, name in attempt.trace.onnx.axis_names.items()}
     letters: dict[Unknown, str] = {}
@@ -83,6 +97,10 @@ def _names(attempt: Attempt, free: set[Unknown]) -> dict[Unknown, str]:
 
 
 def _letters(fixed: list[int | None]) -> str:
+    """Return a letter for each axis, by the layout that the fixed sizes suggest.
+
+    None is dynamic.
+    """
     if len(fixed) == 4 and fixed[3] in (1, 3, 4):
         return "NHWC"
     if len(fixed) == 3 and fixed[1]:
@@ -91,7 +109,7 @@ def _letters(fixed: list[int | None]) -> str:
 
 
 def _limits(attempt: Attempt, names: dict[Unknown, str]) -> list[str]:
-    """Notes on the free sizes that cannot take every value, and on those that had to be fixed."""
+    """Return notes on dynamic axes with limits, and on axes the user named that cannot vary."""
     solver, alike = attempt.solver, defaultdict(list)
     for unknown, name in names.items():
         alike[_describe(solver.allowed(attempt.choice, unknown))].append(name)
@@ -105,6 +123,7 @@ def _limits(attempt: Attempt, names: dict[Unknown, str]) -> list[str]:
 
 
 def _guesses(inference: Inference, inputs: dict[str, tuple[Shape, str]]) -> list[str]:
+    """Return a note on the first input whose rank had to be guessed, if there is one."""
     readers = inference.graph.readers()
     texts = {
         feed.name: f"{feed.name}={','.join(map(str, inputs[feed.name][0]))}"
@@ -118,10 +137,12 @@ def _guesses(inference: Inference, inputs: dict[str, tuple[Shape, str]]) -> list
 
 
 def _describe(values: Numbers) -> str | None:
+    """Return the words after "must be" for an axis's allowed values, or None if it has no limit."""
     if len(values) < 2:
         return "changed together with the other sizes"
     if (np.diff(values) > 1).any():
-        return f"one of {', '.join(map(str, values[:4]))}{'...' * (len(values) > 4)}"
+        more = "..." if len(values) > 4 else ""
+        return f"one of {', '.join(map(str, values[:4]))}{more}"
     if values[-1] < LARGEST_TRIED:
         return f"from {values[0]} to {values[-1]}"
     return f"at least {values[0]}" if values[0] > 1 else None

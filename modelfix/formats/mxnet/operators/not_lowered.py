@@ -52,5 +52,6 @@ REASONS = {
 
 
 def reason_not_lowered(op: str) -> str:
+    """Return why an operator has no lowering, as a clause for a message."""
     fitting = (why for why, ops in REASONS.items() if re.fullmatch(ops.replace(" ", "|"), op))
     return next(fitting, UNKNOWN)

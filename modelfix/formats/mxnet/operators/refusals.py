@@ -1,4 +1,4 @@
-"""Put into words why a graph cannot be exported, each with the flag that gets around it."""
+"""Make the findings that say why a graph cannot be exported, and which flag gets around it."""
 
 import re
 import shlex
@@ -22,16 +22,22 @@ _QUANTIZED = re.compile(r"_sg_(mkldnn|onednn)_.*|_contrib_(de|re)?quantize.*|_co
 
 
 def unknown_operators(graph: Graph) -> list[Node]:
+    """Return the nodes whose operator has no lowering, those in subgraphs included."""
     nodes = (node for inner in graph.with_subgraphs() for node in inner.nodes)
     return [node for node in nodes if not node.is_variable and canonical(node.op) not in LOWERINGS]
 
 
 def operator_label(node: Node) -> str:
+    """Return a node's operator for a message, with the `op_type` of a custom operator."""
     kind = node.attributes.get("op_type")
     return f"{node.op} ({kind})" if kind else node.op
 
 
 def operator_findings(whole: Graph, tracer: Tracer) -> Iterator[Finding]:
+    """Yield findings for the operators that have no lowering.
+
+    Those that an output needs are an error. Those elsewhere in the `whole` graph are a warning.
+    """
     on_path = {node.origin for node in tracer.unknown}
     aside = [node for node in unknown_operators(whole) if node.origin not in on_path]
     yield from _operators(tracer.inference.graph, tracer.unknown, on_path=True)
@@ -61,6 +67,7 @@ def _operators(graph: Graph, nodes: list[Node], on_path: bool) -> Iterator[Findi
 
 
 def attribute_findings(graph: Graph, faults: Sequence[Fault]) -> Iterator[Finding]:
+    """Yield one finding for all the nodes whose lowering raised `Unsupported`, if there are any."""
     if refused := [fault for fault in faults if isinstance(fault.error, Unsupported)]:
         nodes = [fault.node for fault in refused]
         lines = listed([f"{f.node.name} ({f.node.op}): {f.error}" for f in refused], "\n")
@@ -71,7 +78,11 @@ def attribute_findings(graph: Graph, faults: Sequence[Fault]) -> Iterator[Findin
 
 
 def shape_findings(tracer: Tracer, attempt: Attempt) -> Iterator[Finding]:
-    """Why no sizes fit: those that the user gave, the weights, or a graph that does not tell."""
+    """Yield findings that say why no input shapes fit the graph.
+
+    The user's `--input` is blamed if the graph fits without it. Otherwise the findings name the
+    weights of the wrong shape and the nodes that reject their inputs.
+    """
     feeds = tracer.inference.feeds
     sized = attempt.sized(attempt.choice)
     trace = tracer.trace(SizeSpace(), sized)
@@ -98,6 +109,7 @@ def shape_findings(tracer: Tracer, attempt: Attempt) -> Iterator[Finding]:
 
 
 def open_size_findings(graph: Graph, trace: Trace) -> Iterator[Finding]:
+    """Yield a finding for the sizes that the file leaves out and that the trace could not infer."""
     if any(node.role is Role.PARAMETER and not node.weight for node in graph.nodes):
         return  # The open sizes are those of missing weights, which have their own finding.
     if names := list(dict.fromkeys(trace.onnx.open_sizes.values())):
@@ -110,14 +122,16 @@ def open_size_findings(graph: Graph, trace: Trace) -> Iterator[Finding]:
 
 
 def input_flags(inputs: dict[str, tuple[tuple[int, ...], str]]) -> str:
-    texts = (
-        f"{name}={','.join(map(str, shape))}{f':{dtype}' * (dtype != 'float32')}"
-        for name, (shape, dtype) in inputs.items()
-    )
+    """Return the `--input` flags that ask for these shapes and types, quoted for a shell."""
+    texts = []
+    for name, (shape, dtype) in inputs.items():
+        suffix = "" if dtype == "float32" else f":{dtype}"
+        texts.append(f"{name}={','.join(map(str, shape))}{suffix}")
     return " ".join(f"--input {shlex.quote(text)}" for text in texts)
 
 
 def _cut_advice(graph: Graph, obstacles: list[Node]) -> str:
+    """Return advice on exporting the part of the graph before or after the `obstacles`."""
     blocked = downstream(graph, obstacles)
     before = [
         f"--output {shlex.quote(source.name + (f':{port}' if port else ''))}"

@@ -1,6 +1,8 @@
 """The table of lowerings. A lowering's signature is its operator's schema, with MXNet's defaults.
 
-Its positional parameters are the inputs, its keywords the attributes, and its docstring its limits.
+The first parameter is the `Builder`. The other positional parameters are the operator's inputs, and
+the keyword-only ones its attributes. A lowering's docstring states only its limits, because
+docs/operators.md prints it as such.
 """
 
 import inspect
@@ -35,21 +37,29 @@ _PLAIN: dict[Any, Callable[[str], Any]] = {
 
 @dataclass(frozen=True)
 class Lowering:
+    """A function that turns one MXNet operator into ONNX nodes, with the options of `lowers`."""
+
     function: Callable[..., Tensor | Sequence[Tensor]]
     ignores: tuple[str, ...]
     decisive: bool
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
+        """The function's parameters after the builder."""
         return list(inspect.signature(self.function).parameters.values())[1:]
 
     @cached_property
     def schema(self) -> dict[str, inspect.Parameter]:
+        """The parameters that stand for MXNet attributes, by name."""
         keywords = (p for p in self.parameters if p.kind is p.KEYWORD_ONLY)
         return {p.name: p for p in keywords if p.name != "subgraphs"}
 
     def arguments(self, written: Mapping[str, str], input_count: int) -> dict[str, Any]:
-        """A node's attributes as keywords. Raises `Unsupported` with all that does not fit."""
+        """Return a node's attributes, parsed into keyword arguments for the function.
+
+        Raise `Unsupported`, naming every fault, if the attributes or the number of inputs do not
+        fit.
+        """
         faults, arguments = [], {}
         for key, text in written.items():
             if key in self.schema:
@@ -64,7 +74,9 @@ class Lowering:
                 faults.append(f"the attribute {key} is missing")
         inputs = [p for p in self.parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         unlimited = any(p.kind is p.VAR_POSITIONAL for p in self.parameters)
-        required = sum(p.default is p.empty for p in inputs) or unlimited
+        required = sum(p.default is p.empty for p in inputs)
+        if unlimited:
+            required = max(required, 1)
         if input_count < required or (input_count > len(inputs) and not unlimited):
             faults.append(f"it cannot take {input_count} inputs")
         if faults:
@@ -78,7 +90,7 @@ LOWERINGS: dict[str, Lowering] = {}
 def lowers(
     *ops: str, ignores: tuple[str, ...] = (), decisive: bool = False
 ) -> Callable[[Function], Function]:
-    """Register a lowering.
+    """Return a decorator that registers a function as the lowering of each of `ops`.
 
     `ignores` are the attributes that have no effect at inference. An operator is `decisive` if it
     sorts, ranks or rounds, so that the last bit of an input can change its output by much.
@@ -92,6 +104,7 @@ def lowers(
 
 
 def _parse(annotation: Any, text: str) -> Any:
+    """Return an attribute's text as a value of the annotated type, or raise `ValueError`."""
     kind, choices = get_origin(annotation), get_args(annotation)
     if kind in (Union, UnionType):
         if text.strip() == "None":

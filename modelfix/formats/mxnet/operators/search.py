@@ -14,6 +14,7 @@ from modelfix.export.tensor import Misfit
 from modelfix.formats.mxnet.graph.inputs import RANKS, likely_dtype, likely_shape
 from modelfix.formats.mxnet.operators.tracing import Trace, Tracer
 
+# An input's shape before solving. Each size is a number, a name from the user, or None if unknown.
 Outline = tuple[int | str | None, ...]
 
 # An unrolled network can have an input for every step, and each try is a whole tracing.
@@ -22,9 +23,10 @@ SUSPECTS_TRIED = 8
 
 @dataclass(frozen=True)
 class Attempt:
-    """One guess at the ranks.
+    """One guess at the inputs' ranks, with the trace and the sizes that came of it.
 
-    `shown` are the sizes that the export's inputs have, and `stops` the places where it misfits.
+    `shown` are the unknowns of the export's own inputs, and not those of inputs fixed by `--set`.
+    `stops` are the positions of the nodes that reject the shapes, so it is empty if the guess fits.
     """
 
     outlines: dict[str, Outline]
@@ -37,9 +39,11 @@ class Attempt:
 
     @property
     def progress(self) -> tuple[bool, int, int]:
+        """A sort key that is greater for an attempt that got further through the graph."""
         return not self.stops, min(self.stops, default=0), len(self.trace.tensors)
 
     def sized(self, choice: Choice) -> dict[str, tuple[tuple[int, ...], str]]:
+        """Return each input's shape and type, with the unknown sizes taken from `choice`."""
         values = self.solver.evaluation(choice)
         return {
             name: (tuple(int(values.of(size)[0]) for size in shape), dtype)
@@ -48,7 +52,7 @@ class Attempt:
 
 
 def search(tracer: Tracer, feeds: Sequence[Feed]) -> Attempt:
-    """The first attempt that fits, or else the one that gets furthest."""
+    """Try ranks for the inputs. Return the first attempt that fits, or else the furthest."""
     graph = tracer.inference.graph
     readers = graph.readers()
     dtypes = {feed.name: feed.dtype or likely_dtype(feed.node, readers) for feed in feeds}
@@ -75,7 +79,7 @@ def search(tracer: Tracer, feeds: Sequence[Feed]) -> Attempt:
         if furthest is best:
             break
         best = furthest
-    # One index for each example comes as a vector, unless the graph needs it as a column.
+    # Prefer the shape (N,) to (N, 1) for an input of indices, if the graph takes both.
     indices = {name for fed, use, _ in best.trace.onnx.uses if use == "index" for name in fed}
     sized = best.sized(best.choice)
     if columns := [n for n in indices if given[n] is None and sized[n][0][1:] == (1,)]:
@@ -85,9 +89,10 @@ def search(tracer: Tracer, feeds: Sequence[Feed]) -> Attempt:
 
 
 def _reranked(outlines: dict[str, Outline], suspects: list[str]) -> Iterator[dict[str, Outline]]:
-    """The least changes first: one input at a time, and then all together."""
-    singly, together = [[name] for name in suspects[-SUSPECTS_TRIED:]], [suspects]
-    for groups in (singly, together * (len(suspects) > 1)):
+    """Yield the outlines with other ranks for the `suspects`: one at a time, then all together."""
+    singly = [[name] for name in suspects[-SUSPECTS_TRIED:]]
+    together = [suspects] if len(suspects) > 1 else []
+    for groups in (singly, together):
         for rank, group in product(RANKS, groups):
             if any(len(outlines[name]) != rank for name in group):
                 yield outlines | dict.fromkeys(group, (None,) * rank)
@@ -99,6 +104,7 @@ def _attempt(
     dtypes: Mapping[str, str],
     likely: Mapping[str, PartialShape],
 ) -> Attempt:
+    """Trace the graph with inputs of these outlines, and solve for their sizes."""
     space = SizeSpace()
 
     def dim(name: str, axis: int, size: int | str | None) -> Dim:
@@ -125,14 +131,16 @@ def _attempt(
     seen = [size for size in dict.fromkeys(sizes) if isinstance(size, int)]
     solver = Solver(space, decidable, [shape for shape, _ in inputs.values()], declared, seen)
     choice, failed = solver.solve()
-    # A size that only constants have cannot follow an input's, so it broadcasts if it can.
+    # An axis that only inputs fixed by --set have cannot follow a dynamic axis. It becomes 1 where
+    # that is valid, so that it broadcasts.
     fed = (inputs[feed.name][0] for feed in tracer.inference.feeds if feed.constant is None)
     shown = {solver.unknown(size) for shape in fed for size in shape}
     if not failed:
         choice = solver.shrunk(choice, [unknown for unknown in choice if unknown not in shown])
     stops = [fault.position for fault in trace.faults if isinstance(fault.error, Misfit)]
     stops += [position for position, _ in trace.onnx.wrong_weights.values()]
-    stops += [conditions[failed]] if failed else []
+    if failed:
+        stops.append(conditions[failed])
     return Attempt(
         outlines, inputs, trace, solver, choice, [u for u in choice if u in shown], stops
     )

@@ -22,6 +22,8 @@ from modelfix.formats.mxnet.operators.registry import Lowering
 
 
 class Fault(NamedTuple):
+    """A node that could not be lowered, with its index in the graph and the reason."""
+
     position: int
     node: Node
     error: Misfit | Unsupported
@@ -29,11 +31,14 @@ class Fault(NamedTuple):
 
 @dataclass
 class Trace:
+    """The result of lowering a graph once: the ONNX nodes, each node's outputs, and the faults."""
+
     onnx: Builder
     tensors: dict[Node, Sequence[Tensor]] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
 
     def tensor(self, value: Value) -> Tensor:
+        """Return the tensor for a node's output. Raise `Unsupported` if its lowering gave none."""
         outputs = self.tensors[value.node]
         if value.port >= len(outputs):
             raise Unsupported(
@@ -44,7 +49,11 @@ class Trace:
 
 
 class Tracer:
-    """Reads each node's attributes once, and can then trace the graph at any shapes."""
+    """Parses a graph's attributes once, and can then lower the graph at any input shapes.
+
+    `unknown` are the nodes that have no lowering. `refused` are those whose attributes or number of
+    inputs their lowering does not accept.
+    """
 
     def __init__(self, inference: Inference, opset: int) -> None:
         self.inference = inference
@@ -60,6 +69,7 @@ class Tracer:
                     self._read(position, node)
 
     def is_decisive(self, node: Node) -> bool:
+        """Return whether the node's operator sorts, ranks or rounds."""
         return node in self._calls and self._calls[node][0].decisive
 
     def trace(
@@ -68,8 +78,13 @@ class Tracer:
         inputs: Mapping[str, tuple[Shape, str]],
         with_constants: bool = False,
     ) -> Trace:
-        """Until the last tracing, an input that `--set` fixes is an input like any other."""
+        """Lower the graph with `inputs` of these shapes and types, and return the trace.
+
+        An input that `--set` fixes becomes a constant only `with_constants`. Otherwise it is an
+        input like any other, so that its shape can be solved for.
+        """
         inferred: dict[int, Dim] = {}
+        # Trace again whenever an open size was inferred, since earlier nodes did not have it.
         while True:
             known, trace = len(inferred), Trace(Builder(self._opset, space, inferred))
             for feed in sorted(self.inference.feeds, key=lambda feed: feed.constant is not None):
@@ -94,7 +109,7 @@ class Tracer:
             self.refused.append(Fault(position, node, error))
 
     def _lower_all(self, trace: Trace) -> None:
-        """What follows a fault is skipped; all else goes on, so that one run shows every fault."""
+        """Lower every node whose inputs could be lowered, so that one run shows every fault."""
         onnx, graph = trace.onnx, self.inference.graph
         for onnx.position, node in enumerate(graph.nodes):
             onnx.scope, onnx.after_last_layer = node.name, node not in self._before_layers
@@ -141,6 +156,7 @@ class Tracer:
         trace.tensors[node] = outputs
 
     def _call(self, onnx: Builder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Lower a subgraph with `inputs` for its variables, and return its outputs."""
         variables, outer = _arguments(graph), onnx.scope
         trace = Trace(onnx, {v: [tensor] for v, tensor in zip(variables, inputs, strict=True)})
         for node in (node for node in graph.nodes if not node.is_variable):
@@ -151,6 +167,7 @@ class Tracer:
 
 
 def _fed(onnx: Builder, feed: Feed, shape: Shape, dtype: str, with_constants: bool) -> Tensor:
+    """Return the tensor for an input: a graph input, or the constant that `--set` gave it."""
     if feed.constant is None or not with_constants:
         return onnx.input(feed.name, shape, dtype)
     if np.ndim(feed.constant):
@@ -159,7 +176,11 @@ def _fed(onnx: Builder, feed: Feed, shape: Shape, dtype: str, with_constants: bo
 
 
 def _parameter(onnx: Builder, node: Node) -> Tensor | None:
-    """A missing or wrong weight is reported elsewhere. Its outline lets the tracing go on."""
+    """Return a parameter's tensor, or None if it has neither a weight nor a declared shape.
+
+    A missing or misshapen weight is reported elsewhere. It gets a stand-in of the declared shape
+    here, so that the trace can go on.
+    """
     weight = node.weight
     if weight and weight.dtype == "bfloat16":
         raise Unsupported("bfloat16 weights are not exported: export the float32 model")
@@ -172,13 +193,14 @@ def _parameter(onnx: Builder, node: Node) -> Tensor | None:
 
 
 def _arguments(graph: Graph) -> list[Node]:
-    """A subgraph's variables as MXNet numbers them: depth first from its outputs."""
+    """Return a subgraph's variables in MXNet's order, which is depth first from its outputs."""
     found, seen = [], set()
     pending = [value.node for value in reversed(graph.outputs)]
     while pending:
         node = pending.pop()
         if node not in seen:
             seen.add(node)
-            found += [node] * node.is_variable
+            if node.is_variable:
+                found.append(node)
             pending += [value.node for value in reversed(node.inputs)]
     return found

@@ -1,4 +1,8 @@
-"""The export of a model that is ONNX already: its repaired graph, with the interface asked for."""
+"""Export a model that is ONNX already.
+
+No operator needs lowering. The repaired graph gets the inputs, outputs and opset that were asked
+for, and is checked.
+"""
 
 from __future__ import annotations
 
@@ -33,11 +37,13 @@ if TYPE_CHECKING:
 
 
 def lower(model: OnnxModel, inference: Inference) -> tuple[Lowered | None, list[Finding]]:
+    """Return the export of `inference`, and an empty list of findings. A fault raises `Refusal`."""
     record = graph_record(inference.graph)
     graph = replace(inference.graph, native=replace(record, inputs=dict(record.inputs)))
     is_edited = _declare_inputs(model, graph, inference.feeds)
     types = model.inferred_types(graph)
     proto = model.message(graph)
+    # The shapes recorded for inner tensors may not hold for the new inputs.
     if is_edited:
         for each in (proto.graph, *all_graphs(proto.graph.node)):
             del each.value_info[:]
@@ -62,7 +68,10 @@ def lower(model: OnnxModel, inference: Inference) -> tuple[Lowered | None, list[
 
 
 def sample_inputs(graph: Graph, feeds: list[Feed]) -> Iterator[SampleInput]:
-    """The free sizes are left to the validation, since only a run shows which ones work."""
+    """Yield a `SampleInput` for each feed, with its dynamic axes at 1.
+
+    Validation chooses the real sizes, since only a run shows which ones work.
+    """
     readers = graph.readers()
     for feed in feeds:
         declared = describe(graph_record(graph).inputs[feed.node])
@@ -76,7 +85,7 @@ def sample_inputs(graph: Graph, feeds: list[Feed]) -> Iterator[SampleInput]:
 
 
 def _declare_inputs(model: OnnxModel, graph: Graph, feeds: list[Feed]) -> bool:
-    """Give the inputs the sizes and types that were asked for. Says whether any changed."""
+    """Give the inputs the shapes and types that were asked for. Return whether any was edited."""
     declared = graph_record(graph).inputs
     changed = [f for f in feeds if f.sizes or f.dtype or not declared[f.node].HasField("type")]
     inner = [feed for feed in changed if not declared[feed.node].HasField("type")]
@@ -102,6 +111,7 @@ def _declare_inputs(model: OnnxModel, graph: Graph, feeds: list[Feed]) -> bool:
 def _declare_outputs(
     proto: ModelProto, inference: Inference, types: Mapping[Value, TypeProto], is_edited: bool
 ) -> None:
+    """Give the outputs their names, and inferred types where theirs are missing or stale."""
     for info, fetch in zip(proto.graph.output, inference.fetches, strict=True):
         inferred = types.get(fetch.value)
         if inferred and (
@@ -117,9 +127,11 @@ def _declare_outputs(
 
 
 def _freeze(proto: ModelProto, sample: SampleInput) -> None:
+    """Replace an input by an initializer that holds its constant value."""
     values = np.broadcast_to(sample.feed.constant, sample.shape).astype(sample.dtype)
     del proto.graph.input[[info.name for info in proto.graph.input].index(sample.feed.name)]
     proto.graph.initializer.append(numpy_helper.from_array(values, sample.feed.name))
+    # Before IR version 4, every initializer had to be an input too.
     proto.ir_version = max(proto.ir_version, 4)
 
 
@@ -138,6 +150,7 @@ def _converted(proto: ModelProto, opset: int) -> ModelProto:
 
 
 def _check(proto: ModelProto) -> None:
+    """Raise `Refusal` if onnx's checker rejects the model."""
     copy = ModelProto()
     copy.CopyFrom(proto)
     hide_external_data(copy)
@@ -150,12 +163,15 @@ def _check(proto: ModelProto) -> None:
 
 
 def _probes(inference: Inference, types: Mapping[Value, TypeProto]) -> Iterator[Probe]:
+    """Yield the float tensors that depend on an input, for comparison with the source's."""
     graph = inference.graph
     decisive = {value for node in graph.nodes for value in node.inputs[: DECISIVE.get(node.op, 0)]}
     read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
     fed = reached(graph, (feed.node for feed in inference.feeds))
     for node in graph.nodes:
-        for value in values_of(node) if node in fed and not node.is_variable else ():
+        if node not in fed or node.is_variable:
+            continue
+        for value in values_of(node):
             if node.origin and value in read and value in types:
                 dtype = dtype_name(types[value].tensor_type.elem_type)
                 if dtype in ("float16", "float32", "float64"):

@@ -1,4 +1,9 @@
-"""From a prepared TensorFlow graph to ONNX. tf2onnx lowers the operators, and nothing else."""
+"""Export a prepared TensorFlow graph to ONNX. tf2onnx is used only to lower the operators.
+
+Before it runs, `rewrites` simplifies the graph, `source` makes a `GraphDef` of it, `sizes` finds
+the input shapes, and `kernels` sets the large weights aside. `converter` calls tf2onnx, and
+`naming` makes its result reproducible. `uses` tells validation how the graph uses its inputs.
+"""
 
 import math
 from collections.abc import Iterable
@@ -30,6 +35,7 @@ from modelfix.formats.tensorflow.operators.uses import decided_values, uses_of
 
 
 def lower(inference: Inference, opset: int) -> Lowered:
+    """Return the ONNX export of `inference`, or raise `Refusal`. This edits `inference.graph`."""
     if opset > LATEST_OPSET:
         message = f"--opset {opset}: tf2onnx goes up to {LATEST_OPSET}\nChoose that, or a lower one"
         raise Refusal(WRONG_OPTION.unfixed(message))
@@ -40,7 +46,7 @@ def lower(inference: Inference, opset: int) -> Lowered:
     decided = [*dict.fromkeys(decided_values(graph, [feed.node for feed in feeds]))]
     places = [Place(v.node.origin, v.port) for v in decided if v.node.origin]
     operators = [value.node.op for value in decided]
-    # As outputs, they come through tf2onnx's optimizer with their names and layouts.
+    # Make these tensors outputs for now, so that tf2onnx's optimizer keeps their names and layouts.
     editor = Editor(graph)
     graph.outputs += (
         become(editor.add(Node("", f"{value.node.name}/decided")), "Identity", value)
@@ -56,7 +62,7 @@ def lower(inference: Inference, opset: int) -> Lowered:
     taken = {feed.name for feed in feeds}
     wanted = {f"{feed.node.name}:0": feed.name for feed in feeds}
     for name, fetch in zip(names, inference.fetches, strict=False):
-        wanted[name] = fetch.name + "_output" * (fetch.name in taken)
+        wanted[name] = f"{fetch.name}_output" if fetch.name in taken else fetch.name
     renamed = settle_names(model.graph, wanted)
     weights = split_off(model.graph, {renamed[n]: k for n, k in kernels.items() if n in renamed})
     del model.graph.output[count:], graph.outputs[count:]
@@ -98,6 +104,7 @@ def lower(inference: Inference, opset: int) -> Lowered:
 
 
 def _check_size(constants: list[Node]) -> None:
+    """Raise `Refusal` if the constants that tf2onnx must hold are too large for one protobuf."""
     total = sum(
         math.prod(each.size for each in attribute(node, "value").tensor_shape.dim)
         * type_of(Value(node)).size
@@ -114,6 +121,7 @@ def _check_size(constants: list[Node]) -> None:
 def _converted(
     graph: Graph, graph_def: Any, feeds: list[Feed], interface: Interface, opset: int
 ) -> tuple[onnx.ModelProto, dict[str, Kernel]]:
+    """Return tf2onnx's model, and the large weights that were kept from it, by tensor name."""
     declared = {
         node: tuple(size if isinstance(size, int) else None for size in sizes)
         for node, sizes in interface.declared.items()
@@ -136,13 +144,14 @@ def _converted(
 def _declare(
     model: onnx.ModelProto, feeds: list[Feed], interface: Interface, ends: list[Value]
 ) -> None:
+    """Set the model's producer and the shapes of its inputs and outputs. Drop unused opsets."""
     graph = model.graph
     model.producer_name, model.producer_version = "modelfix", version("modelfix")
     nodes = (node for each in (graph, *all_graphs(graph.node)) for node in each.node)
     domains = {"", *(node.domain for node in nodes)}
     model.opset_import.sort(key=lambda each: each.domain not in domains)
     del model.opset_import[len(domains) :]
-    # The sizes on record may be those of other inputs, but not the rank.
+    # An output's recorded sizes may stem from other input sizes, so only its rank is used.
     ranks = (node.shape and (None,) * len(node.shape) for node, _ in ends)
     shapes = [
         rank if new is None else new for new, rank in zip(interface.outputs, ranks, strict=False)

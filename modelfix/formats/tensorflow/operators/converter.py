@@ -1,4 +1,4 @@
-"""The only caller of tf2onnx. Much of what goes wrong there is only logged, so its log is read."""
+"""The only module that calls tf2onnx. It reads tf2onnx's log, where many errors only appear."""
 
 import logging
 from collections import defaultdict
@@ -16,13 +16,15 @@ from modelfix.formats.tensorflow.graph.library import tensorflow
 from modelfix.formats.tensorflow.graph.nodes import attribute
 
 LATEST_OPSET = 18
-# Where several sizes are free, it leaves a Reshape with one axis too many.
+# Where several axes are dynamic, this pass leaves a Reshape with one axis too many.
 _UNSOUND_PASSES = ("reshape_optimizer",)
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 _CUT = "Export the part before with --output, or the part after with --input"
 
 
 class _Log(logging.Handler):
+    """Collects the errors that tf2onnx logs, and turns them into findings."""
+
     def __init__(self) -> None:
         super().__init__(logging.ERROR)
         self.unsupported: dict[str, list[str]] = defaultdict(list)
@@ -52,7 +54,10 @@ class _Log(logging.Handler):
 
 
 class _InOrder:
-    """A pass, which would otherwise meet the nodes in the order of their addresses."""
+    """Wraps an optimizer pass of tf2onnx so that it meets the nodes sorted by name.
+
+    It would otherwise meet them in the order of their memory addresses, which varies between runs.
+    """
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self._pass = make()
@@ -70,6 +75,7 @@ class _InOrder:
 
 @contextmanager
 def _checked() -> Iterator[_Log]:
+    """Raise `Refusal` after the block if tf2onnx logged or raised an error in it."""
     log, logger = _Log(), logging.getLogger("tf2onnx")
     logger.addHandler(log)
     logger.propagate = False
@@ -92,15 +98,20 @@ def convert(
     ends: tuple[Sequence[str], Sequence[str]],
     opset: int,
 ) -> onnx.ModelProto:
-    """`values` fill the graph's hollow constants. `ends` name the input and output tensors."""
+    """Return tf2onnx's optimized ONNX model of `tf_graph`, or raise `Refusal`.
+
+    `values` holds the bytes of the large constants, which the graph leaves out. It is emptied, to
+    free memory. `lookups` are the table lookups by name. `ends` names the input and output tensors.
+    """
     from tf2onnx import optimizer, tfonnx, utils
 
-    utils.INTERNAL_NAME = 1  # Or its names would depend on the models before this one.
+    # Reset tf2onnx's name counter, or the names would depend on models converted earlier.
+    utils.INTERNAL_NAME = 1
 
     def encode(graph: Any, node: Any, name: str, _: object) -> None:
         _label_encoder(graph, node, lookups[name])
 
-    # A loop's inner loops and branches are looked for in the default graph.
+    # tf2onnx looks for a loop's inner loops and branches in the default graph.
     with _checked(), tf_graph.as_default():
         graph = tfonnx.process_tf_graph(
             tf_graph,
@@ -114,7 +125,7 @@ def convert(
         )
     values.clear()
     with _checked():
-        # To catch errors, it would copy the graph with its weights before every pass.
+        # With catch_errors, tf2onnx would copy the graph and its weights before every pass.
         passes = {
             name: partial(_InOrder, make)
             for name, make in optimizer._get_optimizers().items()
@@ -126,7 +137,10 @@ def convert(
 
 
 def _keep_selections(_: Any, nodes: list[Any]) -> list[Any]:
-    """tf2onnx would multiply by the condition, so that a NaN on the side not taken came through."""
+    """Mark each Select on floats so that tf2onnx keeps it a selection, and return the nodes.
+
+    It would otherwise multiply by the condition, which lets through a NaN from the side not taken.
+    """
     for node in nodes:
         if node.type in ("Select", "SelectV2") and node.output_dtypes[0] in _FLOATS:
             node.set_attr("handles_nan", True)
@@ -134,6 +148,7 @@ def _keep_selections(_: Any, nodes: list[Any]) -> list[Any]:
 
 
 def _label_encoder(graph: Any, node: Any, source: Node) -> None:
+    """Replace a lookup in tf2onnx's graph by a LabelEncoder with the table of `source`."""
     keys, values, default = map(tensorflow().make_ndarray, attribute(source, "_table"))
     words = {"O": "string", "i": "int64", "f": "float"}
     key_type, value_type = words[keys.dtype.kind], words[values.dtype.kind]

@@ -1,6 +1,7 @@
 """Keep the large weights away from tf2onnx, which copies each of them in every one of its passes.
 
-It takes them for inputs. What it does to rearrange them is then done as they are written.
+Such a weight is called a kernel here, and tf2onnx sees it as an input. The transposes and reshapes
+that tf2onnx adds to it are applied later, as the weight is written.
 """
 
 from collections.abc import Callable, Mapping
@@ -34,18 +35,25 @@ _SLOTS = {
 
 @dataclass(eq=False)
 class Kernel(TensorWeight):
+    """A large weight whose values `read` produces on demand."""
+
     read: Callable[[], Array]
 
     def array(self) -> Array:
         return self.read()
 
     def after(self, step: Callable[[Array], Array]) -> "Kernel":
+        """Return a kernel whose values are `step` applied to this one's. Nothing is read yet."""
+        # An array whose elements have no bytes gives the new shape without taking memory.
         shape = step(np.broadcast_to(np.empty((), "V0"), self.shape)).shape
         return Kernel("", "", shape, self.dtype, lambda: step(self.read()))
 
 
 def set_aside(graph: Graph, graph_def: Any) -> dict[str, Kernel]:
-    """Make them placeholders in `graph_def`. Returns them by their tensors' names."""
+    """Turn large float weights into placeholders in `graph_def`. Return them by tensor name.
+
+    A weight qualifies only if every node that reads it can be lowered from its shape alone.
+    """
     readers, kernels = graph.readers(), {}
     for node in filter(is_large_constant, graph.nodes):
         is_plain = all(_SLOTS.get(reader.op) == slot for reader, slot in readers[node])
@@ -67,7 +75,10 @@ def _kernel(node: Node) -> Kernel:
 
 
 def take_back(graph: GraphProto, given: Mapping[str, Kernel]) -> dict[str, Kernel]:
-    """Make them initializers without values, each already as its readers want it."""
+    """Turn the kernels from inputs into initializers without values, and return them by name.
+
+    A Transpose or Reshape of a kernel is removed, and its result becomes a kernel too.
+    """
     kernels, small = dict(given), {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if not node.input or not (kernel := kernels.get(node.input[0])):
@@ -90,7 +101,7 @@ def take_back(graph: GraphProto, given: Mapping[str, Kernel]) -> dict[str, Kerne
 def split_off(
     graph: GraphProto, kernels: Mapping[str, Kernel]
 ) -> list[tuple[onnx.TensorProto, Kernel]]:
-    """Take their initializers out again, for the writer to stream."""
+    """Remove the kernels' initializers. Return each with its kernel, for the writer to stream."""
     headers = [
         onnx.TensorProto(name=each.name, dims=each.dims, data_type=each.data_type)
         for each in graph.initializer
@@ -105,6 +116,7 @@ def _reshaped(shape: list[int], array: Array) -> Array:
 
 
 def _remove(field: Any, is_removed: Callable[[Any], bool]) -> None:
+    """Delete the matching entries of a repeated protobuf field, and keep the others in order."""
     count = sum(map(is_removed, field))
     field.sort(key=is_removed)
     del field[len(field) - count :]

@@ -8,10 +8,15 @@ from onnx import GraphProto, NodeProto
 
 
 def settle_names(graph: GraphProto, wanted: Mapping[str, str]) -> dict[str, str]:
-    """tf2onnx numbers its names by a global counter, and orders its nodes by their hashes."""
+    """Rename and reorder a graph reproducibly. Return the new name for each old one.
+
+    tf2onnx numbers its names by a global counter, and orders its nodes by their hashes. `wanted`
+    gives the new names of the inputs and outputs.
+    """
     names, taken, counts = {"": "", **wanted}, set(wanted.values()), Counter[str]()
 
     def renamed(name: str, stem: str) -> str:
+        """Return a tensor's new name. The first time, that is `stem` with a fresh number."""
         while name not in names:
             counts[stem] += 1
             if (fresh := f"{stem}_{counts[stem]}") not in taken:
@@ -20,10 +25,10 @@ def settle_names(graph: GraphProto, wanted: Mapping[str, str]) -> dict[str, str]
         return names[name]
 
     def own(name: str, op: str) -> str:
-        """A tensor that stands for one of the source keeps its name."""
-        is_made = re.search(r"__[0-9]|/value(_[0-9]+)?:0$", name) or not re.search(
-            r":[0-9]+$", name
-        )
+        """Return a tensor's new name, which is its old one if that comes from the source."""
+        has_port = re.search(r":[0-9]+$", name)
+        # tf2onnx ends its own names in __<number>, and a folded constant's ends in /value.
+        is_made = re.search(r"__[0-9]|/value(_[0-9]+)?:0$", name) or not has_port
         if op != "constant" and not is_made and name not in names and name not in taken:
             names[name] = name
             taken.add(name)
@@ -58,6 +63,7 @@ def _bodies(node: NodeProto) -> Iterator[GraphProto]:
 
 
 def _reads(node: NodeProto) -> Iterator[str]:
+    """Yield the names that a node and its subgraphs read. This also sorts those subgraphs."""
     yield from node.input
     for body in _bodies(node):
         _put_in_order(body)
@@ -66,7 +72,7 @@ def _reads(node: NodeProto) -> Iterator[str]:
 
 
 def _put_in_order(graph: GraphProto) -> None:
-    """Depth first from the outputs, without what they do not need."""
+    """Sort nodes and initializers depth first from the outputs, and drop the unused ones."""
     makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
     order: dict[int, int] = {}
     uses: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Fold the constants, and spell out what tf2onnx lacks or gets wrong."""
+"""Fold constants, and rewrite the operators that tf2onnx lacks or gets wrong in simpler ones."""
 
 from collections.abc import Callable
 
@@ -33,6 +33,7 @@ _TINY = float(np.finfo("float32").tiny)
 
 
 def simplify(graph: Graph) -> None:
+    """Prepare a graph and its subgraphs for tf2onnx, in place: rewrite, fold and prune."""
     for inner in graph.with_subgraphs():
         editor = Editor(inner)
         for node in [*inner.nodes]:
@@ -57,13 +58,16 @@ def simplify(graph: Graph) -> None:
 
 
 def _fold(graph: Graph, constants: Constants) -> None:
+    """Replace each node that reads only constants by its value."""
     editor, moves = Editor(graph), dict[Value, Value]()
     ends = {value.node for value in graph.outputs}
     folded = set()
     for node in [*graph.nodes]:
         root = behind_identities(Value(node))
-        if node.op == "Const" or node in ends:
-            folded.update([node] * (node.op == "Const"))
+        if node.op == "Const":
+            folded.add(node)
+        elif node in ends:
+            continue
         elif root.node in folded:
             folded.add(node)
             moves[Value(node)] = moves.get(root, root)
@@ -93,6 +97,7 @@ def _constant(node: Node, array: Array) -> Value:
 
 
 def _split_shapes(graph: Graph) -> None:
+    """Replace each ShapeN by one Shape for each of its inputs."""
     editor, moves = Editor(graph), {}
     for node in [node for node in graph.nodes if node.op == "ShapeN"]:
         for port, value in enumerate(node.inputs):
@@ -121,7 +126,7 @@ def _reciprocal(make: Formula, node: Node) -> None:
 
 @_rewrites("Log1p")
 def _log1p(make: Formula, node: Node) -> None:
-    """The ratio makes up for the rounding of 1 + x, so that a small x keeps its digits."""
+    """Compute log(1 + x), times a ratio that undoes the rounding of 1 + x for a small x."""
     (x,) = node.inputs
     shifted = make("AddV2", x, 1)
     kept = make("Sub", shifted, 1)
@@ -131,6 +136,7 @@ def _log1p(make: Formula, node: Node) -> None:
 
 @_rewrites("Expm1")
 def _expm1(make: Formula, node: Node) -> None:
+    """Compute exp(x) - 1 as tanh(x / 2) * (exp(x) + 1), which stays precise for a small x."""
     (x,) = node.inputs
     make.result("Mul", make("Tanh", make("Mul", x, 0.5)), make("AddV2", make("Exp", x), 1))
 
@@ -163,13 +169,19 @@ def _first_batch_norm(make: Formula, node: Node) -> None:
 
 @_rewrites("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def _batch_norm(make: Formula, node: Node) -> None:
-    """With another factor, which concerns the updates alone, tf2onnx takes the stored averages."""
+    """Set `exponential_avg_factor` to 1, which affects only the updates of the averages.
+
+    With any other factor, tf2onnx uses the stored averages even where the node does not.
+    """
     node.attributes["exponential_avg_factor"] = attribute_value(1.0)
 
 
 @_rewrites("OneHot")
 def _one_hot(make: Formula, node: Node) -> None:
-    """A negative index, which marks an unknown word, is none. ONNX would count it from the end."""
+    """Move negative indices out of range, so that they give no hot entry, as in TensorFlow.
+
+    Such an index marks an unknown word. ONNX would count it from the end.
+    """
     tf = tensorflow()
     indices, depth = (make("Cast", each, DstT=tf.int64) for each in node.inputs[:2])
     indices = make("SelectV2", make("Less", indices, 0), depth, indices)
@@ -189,7 +201,10 @@ def _bucketize(make: Formula, node: Node) -> None:
 
 @_rewrites(*(f"FakeQuantWithMinMax{end}" for end in ("Args", "Vars", "VarsPerChannel")))
 def _fake_quant(make: Formula, node: Node) -> None:
-    """In the kernel's own order of steps. QuantizeLinear rounds halves the other way."""
+    """Spell out fake quantization, in the same order of steps as TensorFlow's kernel.
+
+    ONNX's QuantizeLinear cannot be used, because it rounds halves differently.
+    """
     x, *bounds = node.inputs
     low, high = bounds or [make.constant(attribute(node, key), "float32") for key in ("min", "max")]
     first, last = int(attribute(node, "narrow_range")), 2 ** attribute(node, "num_bits") - 1
@@ -209,7 +224,10 @@ def _fake_quant(make: Formula, node: Node) -> None:
 
 @_rewrites("Mean")
 def _mean(make: Formula, node: Node) -> None:
-    """tf2onnx moves a Transpose past a mean, and so can remove it, only while the axes are kept."""
+    """Rewrite a mean over height and width as one that keeps its axes, and a Squeeze.
+
+    Only then can tf2onnx move a Transpose past the mean, and so remove the Transpose.
+    """
     axes = Constants().of(node.inputs[1])
     if axes is not None and axes.tolist() == [1, 2] and not attribute(node, "keep_dims"):
         make.result("Squeeze", make("Mean", *node.inputs, keep_dims=True), squeeze_dims=[1, 2])
@@ -242,11 +260,14 @@ def _find(make: Formula, node: Node) -> None:
 
 @_rewrites("Equal", "NotEqual")
 def _text_equal(make: Formula, node: Node) -> None:
-    """ONNX compares text only from opset 19."""
+    """Rewrite a comparison with one constant string as a table lookup.
+
+    ONNX's Equal takes strings only from opset 19.
+    """
     tf = tensorflow()
-    for x, other in (
-        (node.inputs, node.inputs[::-1]) if type_of(node.inputs[0]) == tf.string else ()
-    ):
+    if type_of(node.inputs[0]) != tf.string:
+        return
+    for x, other in (node.inputs, node.inputs[::-1]):
         if (word := Constants().of(other)) is not None and word.shape == ():
             is_equal = node.op == "Equal"
             found = _looked_up(make, x, word.ravel(), np.array([is_equal]), np.array(not is_equal))
@@ -255,7 +276,10 @@ def _text_equal(make: Formula, node: Node) -> None:
 
 
 def _looked_up(make: Formula, x: Value, keys: Array, values: Array, default: Array) -> Value:
-    """A lookup whose `_table` is in the types that ONNX's LabelEncoder has."""
+    """Return the result of looking `x` up in a table, which the converter makes a LabelEncoder.
+
+    The table goes into the attribute `_table`, in the types that LabelEncoder has.
+    """
     tf = tensorflow()
     keys, values, default = (
         each.astype({"O": "object", "S": "object", "f": "float32"}.get(each.dtype.kind, "int64"))

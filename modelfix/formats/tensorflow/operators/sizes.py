@@ -26,7 +26,11 @@ _MOST_CANDIDATES = 80
 
 @dataclass(frozen=True)
 class Interface:
-    """The inputs as declared, their shapes in one or two samples, and the outputs' shapes."""
+    """The shapes of an export's inputs and outputs.
+
+    `declared` has each input's shape, with a name for each dynamic axis. `samples` has one or two
+    sets of input shapes that work.
+    """
 
     declared: dict[Node, Declared]
     samples: list[dict[Node, tuple[int, ...]]]
@@ -34,6 +38,7 @@ class Interface:
 
 
 def find_interface(graph: Graph, graph_def: Any, feeds: Sequence[Feed]) -> Interface:
+    """Return the shapes of the inputs and outputs. Raise `Refusal` if no input shapes work."""
     search = _Search(graph, graph_def, feeds)
     groups = search.groups()
     first = search.first_sizes(groups)
@@ -45,15 +50,18 @@ def find_interface(graph: Graph, graph_def: Any, feeds: Sequence[Feed]) -> Inter
         )
         for feed in feeds
     }
-    # A rank can follow from sizes alone.
+    # An output's rank may be known only at fixed input sizes. Then take just the rank from there.
     pairs = zip(search.outputs(pinned), search.outputs(first), strict=True)
     outputs = [(rough and (None,) * len(rough)) if free is None else free for free, rough in pairs]
-    samples = [first, second][: 1 + (second != first)]
+    samples = [first] if second == first else [first, second]
     return Interface(declared, [search.whole_shapes(sizes) for sizes in samples], outputs)
 
 
 def _other_sizes(search: "_Search", groups: list[list[Axis]], first: Sizes) -> tuple[Sizes, Sizes]:
-    """Sizes that differ from the first in as many axes as can, and the axes that take no other."""
+    """Return a second set of sizes, and the sizes of the axes that must stay as in `first`.
+
+    The second set differs from the first in as many axes as the graph allows.
+    """
 
     def alternatives(group: list[Axis]) -> list[Sizes]:
         size = first[group[0]]
@@ -79,6 +87,8 @@ def _other_sizes(search: "_Search", groups: list[list[Axis]], first: Sizes) -> t
 
 
 class _Search:
+    """Tries input shapes on TensorFlow's shape inference. Creating it settles the inputs' ranks."""
+
     def __init__(self, graph: Graph, graph_def: Any, feeds: Sequence[Feed]) -> None:
         self._graph, self._graph_def, self._feeds = graph, graph_def, feeds
         self._results: dict[object, list[PartialShape | None] | ShapeError] = {}
@@ -97,6 +107,7 @@ class _Search:
                 raise self._refusal(f"no rank was found for {node.name}")
 
     def shapes(self, sizes: Sizes) -> dict[Node, PartialShape]:
+        """Return the shape of each input whose rank is known, with `sizes` filled in."""
         return {
             node: tuple(sizes.get((node, axis), size) for axis, size in enumerate(shape))
             for node, shape in self._known.items()
@@ -104,15 +115,21 @@ class _Search:
         }
 
     def whole_shapes(self, sizes: Sizes) -> dict[Node, tuple[int, ...]]:
+        """Return the inputs' shapes as plain numbers, for `sizes` that cover every free axis."""
         return {node: tuple(n or 0 for n in shape) for node, shape in self.shapes(sizes).items()}
 
     def outputs(self, sizes: Sizes) -> list[PartialShape | None]:
+        """Return the outputs' shapes at these sizes. Raise `Refusal` if inference fails."""
         result = self._infer(sizes)
         if isinstance(result, ShapeError):
             raise self._refusal(str(result))
         return result
 
     def works(self, sizes: Sizes, keeps_batch: bool = False) -> bool:
+        """Return whether shape inference succeeds at these sizes and leaves no output empty.
+
+        With `keeps_batch`, some output must also be able to have the batch size as its first size.
+        """
         result = self._infer(sizes)
         if isinstance(result, ShapeError) or any(0 in (shape or ()) for shape in result):
             return False
@@ -120,7 +137,7 @@ class _Search:
         return not keeps_batch or any(not shape or shape[0] in batches for shape in result)
 
     def groups(self) -> list[list[Axis]]:
-        """The free axes that take one size: batches, then channels, then the rest."""
+        """Return the free axes in groups that share a size: batches, channels, then the rest."""
         groups: dict[tuple[int, object], list[Axis]] = {}
         for feed in self._feeds:
             shape = self._known[feed.node] or ()
@@ -138,13 +155,14 @@ class _Search:
         return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
     def first_sizes(self, groups: list[list[Axis]]) -> dict[Axis, int]:
+        """Return a size that works for every free axis, or raise `Refusal`."""
         usual = {axis: self._usual(group[0]) for group in groups for axis in group}
         if self.works(usual, keeps_batch=any(self._is_side(*axis) for axis in usual)):
             return usual
         sizes: dict[Axis, int] = {}
         for group in groups:
             candidates = [*dict.fromkeys(self._candidates(group[0], sizes))][:_MOST_CANDIDATES]
-            # A Reshape to (-1, n) takes a wrong image size too, and makes the batch pay for it.
+            # A Reshape to (-1, n) accepts a wrong image size too, but then changes the batch size.
             demands = [True, False] if self._is_side(*group[0]) else [False]
             attempts = ((sizes | dict.fromkeys(group, n), d) for d in demands for n in candidates)
             found = next((each for each, demand in attempts if self.works(each, demand)), None)
@@ -156,15 +174,20 @@ class _Search:
         return sizes
 
     def size_name(self, feed: Feed, axis: int) -> str:
-        """Each input has names of its own, since nothing proves that two sizes must be equal."""
+        """Return the name of a dynamic axis: the user's, or a letter such as N or H.
+
+        Each input gets names of its own, since nothing proves that two sizes must be equal.
+        """
         if feed.sizes and isinstance(given := feed.sizes[axis], str):
             return given
         rank, number = len(self._known[feed.node] or ()), self._feeds.index(feed)
         sides = [each for each in range(rank) if self._is_side(feed.node, each)]
         letters = {0: "N", **dict(zip(reversed(sides), "WHD", strict=False))}
-        return letters.get(axis, f"D{axis}") + f"_{number + 1}" * bool(number)
+        letter = letters.get(axis, f"D{axis}")
+        return f"{letter}_{number + 1}" if number else letter
 
     def _is_side(self, node: Node, axis: int) -> bool:
+        """Return whether an axis of an input is a spatial axis of an image or a volume."""
         rank = len(self._known[node] or ())
         is_first = node in self._channels_first
         return rank > 3 and axis in (range(2, rank) if is_first else range(1, rank - 1))
@@ -177,11 +200,15 @@ class _Search:
         return 3 if len(self._known[axis[0]] or ()) > 3 else _LENGTH
 
     def _candidates(self, axis: Axis, chosen: Sizes) -> Iterator[int]:
+        """Yield sizes to try for an axis, the likeliest first."""
         yield self._usual(axis)
         yield from (
             n * factor for n in set(chosen.values()) - {_BATCH} for factor in (1, 2, 3, 4, 8)
         )
-        yield from _SIDES if self._is_side(*axis) else [1] * (len(self._known[axis[0]] or ()) > 3)
+        if self._is_side(*axis):
+            yield from _SIDES
+        elif len(self._known[axis[0]] or ()) > 3:
+            yield 1  # The one channel of a grey image.
         for node in self._graph.nodes:
             if node.op == "Const":
                 shape = partial_shape(attribute(node, "value").tensor_shape) or ()
@@ -204,7 +231,11 @@ class _Search:
         return self._results[key]
 
     def _checked_outputs(self) -> list[PartialShape | None]:
-        """TensorFlow takes any multiple of a kernel's channels, as groups. No input means that."""
+        """Return the outputs' inferred shapes, or raise `ShapeError`.
+
+        TensorFlow accepts any multiple of a kernel's channels, as a grouped convolution. Where the
+        channels are being guessed, only the kernel's own number is accepted here.
+        """
         count = len(self._graph.outputs)
         convolutions = [node for node in self._graph.nodes if node.op in ("Conv2D", "Conv3D")]
         given = [value for node in convolutions for value in node.inputs]
@@ -233,6 +264,7 @@ class _Search:
 
 
 def _requested(feed: Feed) -> PartialShape | None:
+    """Return an input's shape from the graph and `--input`, with None for each free size."""
     if feed.sizes is None:
         return feed.node.shape
     stated = feed.node.shape or (None,) * len(feed.sizes)
@@ -241,7 +273,11 @@ def _requested(feed: Feed) -> PartialShape | None:
 
 
 def _shape_guesses(graph: Graph, node: Node) -> Iterator[PartialShape]:
-    """An input that is reshaped at once could have any rank, and is most often flat."""
+    """Yield shapes to try for an input of unknown rank.
+
+    An input that is reshaped at once would work at any rank. It is most often flat, so that guess
+    comes first.
+    """
     readers, reached = graph.readers(), [node]
     for each in reached:
         for reader, slot in readers[each]:
@@ -255,6 +291,7 @@ def _shape_guesses(graph: Graph, node: Node) -> Iterator[PartialShape]:
 
 
 def _stated_sizes(target: Value) -> list[int]:
+    """Return the sizes in a Reshape's target as far as they are constant, with -1 for others."""
     constants = Constants()
     if target.node.op == "Pack":
         return [constants.scalar(value) or -1 for value in target.node.inputs]

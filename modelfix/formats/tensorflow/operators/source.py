@@ -1,4 +1,4 @@
-"""A prepared graph as the `GraphDef` that tf2onnx is given."""
+"""Turn a prepared graph into the `GraphDef` that tf2onnx is given."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -25,7 +25,10 @@ _PRODUCER = 27
 
 
 def graph_def_of(graph: Graph) -> Any:
-    """Large constants are hollow in it. Every name is made unique, since tf2onnx goes by names."""
+    """Return the graph as a `GraphDef` whose large constants have no values.
+
+    The nodes of subgraphs are renamed in place, because tf2onnx needs every name to be unique.
+    """
     outer = outer_values(graph)
     holders = [node for node in every_node(graph) if node.subgraphs]
     bodies = [body for node in holders for body in node.subgraphs]
@@ -46,6 +49,7 @@ def graph_def_of(graph: Graph) -> Any:
 
 
 def large_values(nodes: Iterable[Node]) -> dict[str, bytes]:
+    """Return the bytes of each large constant among `nodes`, by the node's name."""
     return {
         node.name: (
             node.weight.array() if isinstance(node.weight, TensorWeight) else stated_array(node)
@@ -56,6 +60,7 @@ def large_values(nodes: Iterable[Node]) -> dict[str, bytes]:
 
 
 def _point_at(node: Node, names: list[str], outer: dict[Value, Value]) -> None:
+    """Make a loop or a branch call the functions with these names."""
     value_type = tensorflow().compat.v1.AttrValue
     keys = [key for key, _ in called_functions(node)]
     if "branches" in keys:
@@ -71,17 +76,21 @@ def _point_at(node: Node, names: list[str], outer: dict[Value, Value]) -> None:
 
 
 def _constant_shape(value: Value, outer: dict[Value, Value]) -> Any:
-    """What was a variable's handle, and so a scalar, is now its value."""
+    """Return the shape of the constant behind a value, or None if there is no such constant.
+
+    A frozen variable needs this: the shape on record is that of its handle, which is a scalar.
+    """
     source = source_of(value, outer)
     return attribute(source, "value").tensor_shape if source.op == "Const" else None
 
 
 def _function(body: Graph, number: int, name: str, outer: dict[Value, Value]) -> Any:
+    """Return a subgraph as a `FunctionDef`."""
     stated = as_function(body).definition
     function = type(stated)(signature={"name": name, "is_stateful": stated.signature.is_stateful})
     for place, node in enumerate(arguments_of(body)):
         function.signature.input_arg.add(name=node.name, type=attribute(node, "T"))
-        # Stated for each, since tf2onnx would give a branch the shapes of the wrong inputs.
+        # State every argument's shape, or tf2onnx gives a branch the shapes of the wrong inputs.
         shapes = function.arg_attr[place].attr["_output_shapes"].list.shape
         recorded = stated.arg_attr[place].attr if place in stated.arg_attr else {}
         if (shape := _constant_shape(Value(node), outer)) is not None:

@@ -1,4 +1,4 @@
-"""What the graph takes its inputs for, and where it decides on a last bit."""
+"""Find what a graph's inputs mean, and where a rounding error can change a discrete result."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from modelfix.formats.tensorflow.graph.variables import source_of
 
 _CARRIERS = IDENTITIES | GATES | RESHAPES
 _CARRIERS |= kinds("Cast Transpose Split SplitV Unpack Slice StridedSlice GatherNd Unique Pack")
-# For each, how many of its inputs it decides on.
+# Operators that round, rank or compare, each with how many of its first inputs it does that to.
 _DECISIONS = {
     **dict.fromkeys(kinds("Floor Ceil Round Rint Sign ArgMax ArgMin TopK TopKV2 Bucketize"), 1),
     **dict.fromkeys(kinds("Greater GreaterEqual Less LessEqual FloorDiv FloorMod"), 2),
@@ -22,7 +22,7 @@ _MOST_WORDS = 1000
 
 
 def uses_of(node: Node, readers: Any) -> tuple[list[tuple[Meaning, tuple[int, ...]]], list[Any]]:
-    """The limits on an input's values, and the words that it is looked up among."""
+    """Return the limits on an input's values, and the keys of the tables it is looked up in."""
     uses: list[tuple[Meaning, tuple[int, ...]]] = []
     words: list[Any] = []
     reached = [node]
@@ -32,21 +32,22 @@ def uses_of(node: Node, readers: Any) -> tuple[list[tuple[Meaning, tuple[int, ..
             if reader.op in ("Gather", "GatherV2") and slot == 1 and table.op == "Const":
                 shape = partial_shape(attribute(table, "value").tensor_shape) or ()
                 axis = Constants().scalar(reader.inputs[2]) if reader.inputs[2:] else 0
-                uses += [("index", (shape[axis] or 1,))] if shape and axis is not None else []
+                if shape and axis is not None:
+                    uses.append(("index", (shape[axis] or 1,)))
             elif reader.op == "OneHot" and (depth := Constants().scalar(reader.inputs[1])):
                 uses.append(("index", (depth,)))
             elif "_keys" in reader.attributes and slot == 1:
                 keys = tensorflow().make_ndarray(attribute(reader, "_keys"))[:_MOST_WORDS].tolist()
                 words += (k.decode(errors="replace") if isinstance(k, bytes) else k for k in keys)
-            elif (
-                reader.op in _CARRIERS and slot == (reader.op == "Split") and reader not in reached
-            ):
-                reached.append(reader)
+            elif reader.op in _CARRIERS and reader not in reached:
+                data_slot = 1 if reader.op == "Split" else 0  # Split's first input is the axis.
+                if slot == data_slot:
+                    reached.append(reader)
     return uses, words
 
 
 def decided_values(graph: Graph, inputs: list[Node]) -> Iterator[Value]:
-    """The computed numbers that are rounded, ranked or compared next."""
+    """Yield the float tensors computed from `inputs` that are then rounded, ranked or compared."""
     computed = downstream(graph, inputs) - set(inputs)
     for node in graph.nodes:
         count = _DECISIONS.get(node.op, 0)

@@ -1,4 +1,8 @@
-"""The lowerings, by family. Importing a family registers its operators."""
+"""The lowerings of MXNet's operators, one module for each family.
+
+Importing a family registers its operators. A lowering returns its operator's outputs. It has a
+docstring only if it has limits, which docs/operators.md prints; all else is said in comments.
+"""
 
 from modelfix.formats.mxnet.operators.families import (
     activations,

@@ -24,7 +24,8 @@ def activation(
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    # onnxruntime's Sigmoid is good to 1e-7, which is all there is of a very small probability.
+    """Return the sigmoid of `x`, spelled out with Exp if no layer comes after it."""
+    # onnxruntime's Sigmoid is off by up to 1e-7, which ruins a very small output probability.
     return 1 / ((-x).apply("Exp") + 1) if x.onnx.after_last_layer else x.apply("Sigmoid")
 
 
@@ -85,6 +86,7 @@ def softmax(
     onnx.used_as(length, "length", x.shape[axis])
     limit = length.cast("int64").reshape(x.with_size(axis, 1))
     counts = arange(onnx, x.shape[axis]).along(axis, x.rank) < limit
+    # Entries beyond the length get no share of the softmax, and come out as 0.
     return where(counts, where(counts, x, -math.inf).apply("Softmax", axis=axis), 0)
 
 
@@ -124,5 +126,6 @@ def softmax_activation(
 
 
 def _tempered(x: Tensor, temperature: float | None, dtype: str | None) -> Tensor:
+    """Return `x` cast to `dtype` and divided by the temperature, where those are given."""
     x = x.cast(dtype or x.dtype)
     return x if temperature in (None, 1) else x / (temperature or 0)

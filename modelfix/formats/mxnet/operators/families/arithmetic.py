@@ -15,7 +15,7 @@ Formula = Callable[[Tensor, Tensor], Tensor]
 
 
 def _modulo(a: Tensor, b: Tensor) -> Tensor:
-    """The sign of the divisor, and 0 where that is 0."""
+    """Return `a` modulo `b` as MXNet does: with the sign of `b`, and 0 where `b` is 0."""
     by_zero = b.equals(0)
     rest = a.combine("Mod", where(by_zero, 1, b), fmod=int(a.is_float))
     if a.is_float:
@@ -64,7 +64,10 @@ _NUMPY_NAMES = {
 
 
 def _register(name: str, formula: Formula) -> None:
-    """MXNet has each in several forms: on equal shapes, broadcasting, with a number, for numpy."""
+    """Register every form that MXNet has of one binary operator.
+
+    The forms are: on equal shapes, broadcasting, with a scalar, and those of numpy mode.
+    """
     is_test = name in _TESTS
     decisive = is_test or name == "mod"
 
@@ -86,6 +89,8 @@ def _register(name: str, formula: Formula) -> None:
         return compute(a, b)
 
     def with_number(op: str, turned: bool, numpy: bool) -> None:
+        """Register a form with a scalar, which is the left operand if `turned`."""
+
         @lowers(op, decisive=decisive)
         def scalar(onnx: Builder, x: Tensor, *, scalar: float = 1, is_int: bool = True) -> Tensor:
             if not x.is_float and numpy and name == "div":
@@ -95,6 +100,7 @@ def _register(name: str, formula: Formula) -> None:
             operands = (x.like(scalar), x) if turned else (x, x.like(scalar))
             return formula(*operands) if numpy else compute(*operands)
 
+    # An operator that does not commute has a reversed form too, such as _rminus_scalar.
     turns = ("", "r") if name in ("sub", "div", "mod", "power") else ("",)
     for turn in turns:
         with_number(f"_{turn}{_SCALAR_NAMES.get(name, name)}_scalar", bool(turn), numpy=False)
@@ -105,7 +111,10 @@ def _register(name: str, formula: Formula) -> None:
 
     @lowers(f"_npi_{_NUMPY_NAMES[name]}", decisive=decisive)
     def promoting(onnx: Builder, a: Tensor, b: Tensor) -> Tensor:
-        floats = [x.dtype for x in (a, b) if x.is_float] or ["float32"] * (name == "div")
+        # A float operand decides the type. Two integers are divided as float32.
+        floats = [x.dtype for x in (a, b) if x.is_float]
+        if not floats and name == "div":
+            floats = ["float32"]
         dtype = np.result_type(*floats or (a.dtype, b.dtype)).name
         return formula(a.cast(dtype), b.cast(dtype))
 
@@ -123,6 +132,7 @@ def add_n(onnx: Builder, *terms: Tensor) -> Tensor:
 @lowers("where")
 def choose(onnx: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     shape = onnx.same_shape(x.shape, y.shape)
+    # A condition that is a vector chooses whole rows.
     onnx.same_shape(condition.shape, shape[:1] if condition.rank == 1 else shape)
     chosen = condition.cast("bool")
     return where(chosen.along(0, x.rank) if condition.rank == 1 else chosen, x, y)

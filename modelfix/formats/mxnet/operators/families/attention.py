@@ -30,7 +30,10 @@ def cross_values(onnx: Builder, projections: Tensor, attention: Tensor, *, heads
 
 
 def _unpacked(projections: Tensor, heads: int, count: int) -> list[Tensor]:
-    """From (time, batch, heads * count * size) to `count` of (batch * heads, time, size)."""
+    """Return the `count` interleaved projections, each as (batch * heads, time, size).
+
+    `projections` has the shape (time, batch, heads * count * size).
+    """
     time, batch, width = projections.sizes(3)
     size = projections.onnx.divided(width, heads * count, "it does not divide into the heads")
     packed = projections.reshape((time, batch * heads, count, size))
@@ -38,10 +41,15 @@ def _unpacked(projections: Tensor, heads: int, count: int) -> list[Tensor]:
 
 
 def _scores(queries: Tensor, keys: Tensor) -> Tensor:
+    """Return the dot products of queries and keys, divided by the square root of their size."""
     return matmul(queries / queries.like(queries.shape[2]).apply("Sqrt"), keys.transpose(0, 2, 1))
 
 
 def _attended(attention: Tensor, projections: Tensor, heads: int, count: int) -> Tensor:
+    """Return the values, which are the last projection, weighted by `attention`.
+
+    The result has the shape (time, batch, heads * size).
+    """
     values = _unpacked(projections, heads, count)[-1]
     attention.onnx.same_shape(attention.sizes(3)[:1], values.shape[:1])
     mixed = matmul(attention, values).transpose(1, 0, 2)

@@ -15,29 +15,32 @@ Format = Literal["corner", "center"]
 
 
 def corners(x: Tensor, y: Tensor, width: Tensor, height: Tensor) -> list[Tensor]:
+    """Return the left, top, right and bottom of boxes that are given by centre and size."""
     return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
 
 
 def centred(left: Tensor, top: Tensor, right: Tensor, bottom: Tensor) -> list[Tensor]:
+    """Return the centre's x and y, the width and the height of boxes that are given by corners."""
     return [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
 
 
 def rows_at(table: Tensor, order: Tensor) -> Tensor:
-    """From (batch, rows, width), the rows that `order` (batch, count) lists."""
+    """Return the rows of `table` (batch, rows, width) that `order` (batch, count) lists."""
     return gather_along(table, order.unsqueeze(2), 1)
 
 
 def marked_first(marked: Tensor) -> Tensor:
-    """The order that moves the marked entries of each row to its front, and keeps their order."""
+    """Return the indices of a stable sort that moves each row's marked entries to its front."""
     return top(marked.cast("float32"), marked.shape[1])[1]
 
 
 def survivors(
     box: Sequence[Tensor], valid: Tensor, classes: Tensor | None, overlap: float
 ) -> Tensor:
-    """Which boxes no earlier one of their class overlaps by more than `overlap`.
+    """Run non-maximum suppression, and return a mask of the boxes that it keeps.
 
-    All are (batch, count), best first. `box` is the four corner coordinates.
+    A valid box is kept unless an earlier kept box of its class overlaps it by more than `overlap`.
+    `box` is the four corner coordinates. All tensors are (batch, count), with the best box first.
     """
     onnx, (batch, count) = valid.onnx, valid.shape
     left, upper, right, lower = (side.cast("float32") for side in box)
@@ -54,6 +57,7 @@ def survivors(
         scores = where(ids.unsqueeze(1).equals(column), scores, 0)
     limits = [onnx.sizes([count]), *(onnx.constant([v], "float32") for v in (min(overlap, 1), 0.5))]
     chosen = onnx.op("NonMaxSuppression", boxes, scores, *limits, shape=(1, 3), dtype="int64")
+    # A row of `chosen` is (image, class, box). Scatter a positive mark to each (image, box).
     places = gather(chosen, onnx.sizes([0, 2]), axis=1)
     marks = gather(chosen, onnx.scalar(0, "int64"), axis=1) + 1
     return onnx.op("ScatterND", full(onnx, (batch, count), 0, "int64"), places, marks) > 0

@@ -1,4 +1,7 @@
-"""Loops and branches. `locs` attributes say where each input goes among a subgraph's variables."""
+"""Loops and branches.
+
+An attribute whose name ends in `locs` matches the node's inputs with a subgraph's variables.
+"""
 
 from collections.abc import Sequence
 
@@ -27,7 +30,7 @@ def foreach(
     for sequence in data:
         length = onnx.equal(length, sequence.shape[0], "the sequences differ in length")
     onnx.axis_names[length] = "T"
-    # Outside numpy mode, a step of a vector is a vector of one.
+    # Outside numpy mode MXNet has no scalars, so each step of a vector has the shape (1,).
     data = tuple(each.unsqueeze(1) if each.rank == 1 else each for each in data)
     with onnx.body([*_types(states), *((each.shape[1:], each.dtype) for each in data)]) as body:
         places = (*in_state_locs, *in_data_locs, *remain_locs)
@@ -38,6 +41,7 @@ def foreach(
     outputs = onnx.multi(
         "Scan", [*states, *data], [*_types(states), *stacked], body=body, num_scan_inputs=len(data)
     )
+    # ONNX puts the final states first, and MXNet puts them last.
     return [*outputs[len(states) :], *outputs[: len(states)]]
 
 
@@ -104,18 +108,20 @@ def _types(tensors: Sequence[Tensor]) -> list[tuple[Shape, str]]:
 
 
 def _carried(before: Sequence[Tensor], after: Sequence[Tensor]) -> list[Tensor]:
+    """Require `after` to have the shapes and types of `before`, and return `after`."""
     for old, new in zip(before, after, strict=True):
         old.onnx.same_shape(old.shape, old.like(new).shape)
     return list(after)
 
 
 def _truth(results: list[Tensor]) -> Tensor:
+    """Return the result of a condition's subgraph as a boolean scalar."""
     results[0].onnx.equal(results[0].count, 1, "its condition must be one value")
     return results[0].reshape(()).cast("bool")
 
 
 def _padded(rows: Tensor) -> Tensor:
-    """Make a loop's output as long as its shape says. It is shorter if the loop ended early."""
+    """Return a loop's stacked output padded with zeros, since the loop may have ended early."""
     onnx, count = rows.onnx, product(rows.shape)
     flat = onnx.op("Reshape", rows, onnx.sizes([-1]), shape=(count,))
     longer = concat([flat, full(onnx, (count,), 0, rows.dtype)], 0)

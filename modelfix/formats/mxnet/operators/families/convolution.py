@@ -22,6 +22,7 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Ints, stride: Ints = (), dilate: Ints = (), pad: Ints = ()) -> "Window":
+        """Return a window with defaults for what is empty. All parts must have one length."""
         ones = (1,) * len(kernel)
         window = cls(kernel, stride or ones, dilate or ones, pad or (0,) * len(kernel))
         if not kernel or {len(part) for part in window} != {len(kernel)}:
@@ -30,10 +31,11 @@ class Window(NamedTuple):
 
     @property
     def spans(self) -> Ints:
+        """The extent of the dilated kernel along each axis."""
         return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilate, strict=True))
 
     def places(self, onnx: Builder, sizes: Shape, extra: Shape = ()) -> Shape:
-        """How often it fits along each axis, with `extra` padding at the far end."""
+        """Return the output's size along each axis, given `extra` padding at the far end."""
         counts = []
         for axis, size in enumerate(sizes):
             padded = size + 2 * self.pad[axis]
@@ -44,6 +46,7 @@ class Window(NamedTuple):
 
 
 def checked_bias(bias: Tensor | None, no_bias: bool, size: int) -> list[Tensor]:
+    """Return the bias in a list, or an empty list, after checking it against the attributes."""
     if no_bias != (bias is None):
         raise Unsupported("its inputs disagree with no_bias")
     return [bias.onnx.parameter(bias, (size,))] if bias else []
@@ -133,7 +136,10 @@ def deconvolution(
         output_padding=adj,
         group=num_group,
     )
-    for axis, target in enumerate(target_shape if any(target_shape) else (), start=2):
+    if not any(target_shape):
+        return y
+    # target_shape overrides the padding: the unpadded result is cropped around its centre.
+    for axis, target in enumerate(target_shape, start=2):
         onnx.at_least(y.shape[axis], target, "target_shape is too large")
         start = (y.shape[axis] - target + 1) // 2
         y = y.narrow(axis, start, start + target)

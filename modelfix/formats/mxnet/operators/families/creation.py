@@ -13,7 +13,10 @@ FloatType = Literal["float16", "float32", "float64"]
 
 
 def _stated(onnx: Builder, shape: Ints) -> Shape:
-    """A size of 0, or -1 in numpy mode, is left for the graph to settle: a batch size, mostly."""
+    """Return a `shape` attribute with an open size for each 0, or -1 in numpy mode.
+
+    MXNet infers such a size from the rest of the graph. It is usually a batch size.
+    """
     return tuple(size if size > 0 else onnx.open_size(axis) for axis, size in enumerate(shape))
 
 
@@ -90,11 +93,13 @@ def linspace(
     endpoint: bool = True,
     dtype: DType = "float32",
 ) -> Tensor:
-    step = (stop - start) / max(num - endpoint, 1)
+    intervals = num - 1 if endpoint else num
+    step = (stop - start) / max(intervals, 1)
     return (arange(onnx, num, "float64") * step + start).cast(dtype)
 
 
 def _steps(onnx: Builder, count: Dim, start: float, step: float, repeat: int, dtype: str) -> Tensor:
+    """Return `count` values that go from `start` by `step`, each occurring `repeat` times."""
     number = arange(onnx, count)
     return (number / repeat if repeat > 1 else number).cast(dtype) * step + start
 
@@ -110,6 +115,7 @@ def size_array(onnx: Builder, x: Tensor) -> Tensor:
 
 
 def _draw(op: str, like: Tensor, **attributes: float) -> Tensor:
+    """Return random values from the ONNX operator `op`, with the shape and type of `like`."""
     blank = full(like.onnx, like.shape, 0, "float32")
     return blank.apply(op, **{key: float(value) for key, value in attributes.items()}).cast(
         like.dtype
@@ -164,4 +170,5 @@ def multinomial(
     )
     result = (*outer, *shape) or (1,)
     likelihood = gather_along(logs, drawn.cast("int64"), 1).cast(chances.dtype)
-    return [drawn.cast(dtype).reshape(result), likelihood.reshape(result)][: 1 + get_prob]
+    outputs = [drawn.cast(dtype).reshape(result), likelihood.reshape(result)]
+    return outputs if get_prob else outputs[:1]

@@ -82,7 +82,9 @@ def bilinear_resize(
         new = tuple(_scaled(n - n % 2, by) + n % 2 for n, by in zip(old, scales, strict=True))
     elif mode.startswith("to_"):
         step = 1 if mode.endswith("up") else -1
-        new = tuple(size + (size + ("odd" in mode)) % 2 * step for size in old)
+        parity = 1 if "odd" in mode else 0
+        # A size of the wrong parity moves by one step. It may be symbolic, so no `if` can test it.
+        new = tuple(size + (size + parity) % 2 * step for size in old)
     elif mode == "size" and scale_height is not None:
         new = tuple(map(_scaled, old, scales))
     for size in new:
@@ -98,7 +100,11 @@ def bilinear_resize(
 
 
 def _scaled(size: Dim, scale: float | None) -> Dim:
-    """MXNet multiplies in float32 and rounds down. A free size needs a fraction that agrees."""
+    """Return `size * scale` as MXNet computes it: in float32, and rounded down.
+
+    A symbolic size is scaled by a fraction instead. Raise `Unsupported` unless that gives MXNet's
+    result for every size that MXNet can take.
+    """
     if scale is None:
         raise Unsupported("it needs both scale_height and scale_width")
     if isinstance(size, int):
@@ -136,6 +142,7 @@ def resize_image(
     """Bilinear, and of floats only: OpenCV rounds bytes in its own way."""
     if not _image(image).is_float:
         raise Unsupported("its image must be float32")
+    # A single number stands for both sides.
     width, height = (size * 2)[:2]
     planes = image.move_axis(-1, -3)
     planes = planes.unsqueeze(0) if image.rank == 3 else planes
@@ -162,6 +169,7 @@ def upside_down(onnx: Builder, image: Tensor) -> Tensor:
 
 
 def _image(x: Tensor) -> Tensor:
+    """Return `x`, after checking that it has the rank of an image or of a batch of images."""
     if x.rank not in (3, 4):
         raise Misfit("it needs an image, or a batch of them")
     return x

@@ -92,6 +92,7 @@ def lower_triangle(onnx: Builder, x: Tensor, *, k: int = 0) -> Tensor:
 
 
 def _in_range(indices: Tensor, size: Dim, mode: str) -> Tensor:
+    """Return the indices as int64, clipped or wrapped to lie below `size` if `mode` says so."""
     indices.onnx.used_as(indices, "index", size)
     whole = indices.cast("int64")
     if mode == "raise":
@@ -100,6 +101,7 @@ def _in_range(indices: Tensor, size: Dim, mode: str) -> Tensor:
 
 
 def _depth(indices: Tensor) -> int:
+    """Return how many coordinates each index of `gather_nd` or `scatter_nd` has."""
     depth = indices.shape[indices.axis(0)]
     if not isinstance(depth, int):
         raise Unsupported("the first size of its indices must be fixed, with --input")
@@ -107,7 +109,7 @@ def _depth(indices: Tensor) -> int:
 
 
 def _coordinates(indices: Tensor, shape: tuple[Dim, ...]) -> Tensor:
-    """MXNet lists coordinates along the first axis, and ONNX along the last."""
+    """Return the indices with their coordinates along ONNX's last axis, not MXNet's first."""
     if _depth(indices) > len(shape):
         raise Misfit("the indices have more coordinates than there are axes")
     for size in shape[: _depth(indices)]:

@@ -34,8 +34,9 @@ def fully_connected(
 def dot(
     onnx: Builder, a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Tensor:
-    axes = (0 if transpose_a else -1,), (-1 if transpose_b else 0,)
-    y = tensordot(onnx, a, b, a_axes_summed=axes[0], b_axes_summed=axes[1])
+    a_axis = 0 if transpose_a else -1
+    b_axis = -1 if transpose_b else 0
+    y = tensordot(onnx, a, b, a_axes_summed=(a_axis,), b_axes_summed=(b_axis,))
     return y.reshape(y.shape or (1,))
 
 

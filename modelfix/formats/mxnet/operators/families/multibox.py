@@ -30,6 +30,7 @@ def prior(
     offsets: Floats = (0.5, 0.5),
 ) -> Tensor:
     _, _, height, width = x.sizes(4)
+    # A cell has an anchor for each size at the first ratio, and each other ratio at the first size.
     kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
     half_width = onnx.constant([s * math.sqrt(r) / 2 for s, r in kinds], "float32") * height / width
     half_height = onnx.constant([s / math.sqrt(r) / 2 for s, r in kinds], "float32")
@@ -74,6 +75,7 @@ def detection(
     scores, ids = reduce("Max", foreground, [1]), place_of("ArgMax", foreground, 1)
     labelled = stack([ids.cast(scores.dtype), scores], 2)
     table, valid = concat([labelled, boxes.clip(0, 1) if clip else boxes], 2), scores >= threshold
+    # The valid rows in the anchors' order. MXNet leaves these wherever it writes no ranked row.
     as_found = rows_at(where(valid.unsqueeze(2), table, -1), marked_first(valid))
     if not 0 < nms_threshold <= 1:
         return as_found

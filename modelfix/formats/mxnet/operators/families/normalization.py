@@ -107,5 +107,9 @@ def lrn(
 
 
 def _standardised(x: Tensor, axes: Iterable[int], eps: float) -> Tensor:
+    """Return `x` with a mean of 0 and a variance of 1 over `axes`.
+
+    `eps` is added to the variance.
+    """
     centred = x - reduce("Mean", x, axes, keep=True)
     return centred / (reduce("Mean", centred * centred, axes, keep=True) + eps).apply("Sqrt")

@@ -82,11 +82,13 @@ def old_pooling(
 @lowers("_contrib_AdaptiveAvgPooling2D")
 def adaptive_average(onnx: Builder, x: Tensor, *, output_size: Ints = ()) -> Tensor:
     _, _, height, width = x.sizes(4)
+    # A single number stands for both sides, and no number for global pooling.
     rows, columns = (output_size * 2)[:2] or (1, 1)
     if rows == columns == 1:
         return _global(x, "avg")
 
     def averaging(size: Dim, bins: int) -> Tensor:
+        """Return the (bins, size) matrix that averages an axis into bins, which may overlap."""
         place, number = arange(onnx, size).unsqueeze(0), arange(onnx, bins).unsqueeze(1)
         inside = ((place + 1) * bins > number * size) & (place * bins < (number + 1) * size)
         return inside.cast(x.dtype) / reduce("Sum", inside.cast(x.dtype), [1], keep=True)
@@ -102,9 +104,10 @@ def _global(x: Tensor, pool_type: str) -> Tensor:
 
 
 def _overhang(x: Tensor, window: Window, convention: str) -> Ints:
-    """Padding at the far end that makes rounding down give MXNet's count of windows.
+    """Return the extra padding at the far end of each axis that MXNet's `convention` implies.
 
-    ONNX's `ceil_mode` will not do: it drops a last window that starts in the padding.
+    The convention `full` rounds the number of windows up. ONNX's `ceil_mode` cannot stand in for
+    that, because it drops a last window that starts in the padding.
     """
     sizes = x.sizes(len(window.kernel) + 2)[2:]
     if convention == "valid":
@@ -116,11 +119,15 @@ def _overhang(x: Tensor, window: Window, convention: str) -> Ints:
 
 
 def _ends(window: Window, extra: Ints) -> Ints:
+    """Return the whole padding at the far end of each axis."""
     return tuple(pad + more for pad, more in zip(window.pad, extra, strict=True))
 
 
 def _may_pad_itself(window: Window, extra: Ints) -> bool:
-    """onnxruntime pools only where no window can lie wholly in the padding."""
+    """Return whether the padding can be left to the pooling node.
+
+    onnxruntime requires a pooling node's padding to be smaller than its kernel.
+    """
     return all(end < size for end, size in zip(_ends(window, extra), window.kernel, strict=True))
 
 
@@ -146,11 +153,15 @@ def _maximum(x: Tensor, window: Window, extra: Ints) -> Tensor:
 
 
 def _average(x: Tensor, window: Window, extra: Ints, counts_padding: bool) -> Tensor:
-    """The overhang never counts towards the divisor; the stated padding does, if asked."""
+    """Return the average pooling of `x`.
+
+    The `extra` padding never counts towards the divisor. The window's own does if `counts_padding`.
+    """
     counts_padding &= any(window.pad)
     if _may_pad_itself(window, extra) and not (counts_padding and any(extra)):
         pads, shape = window.pad + _ends(window, extra), _shape(x, window, extra)
         return _pool("AveragePool", x, window, shape, pads=pads, count_include_pad=counts_padding)
+    # Pooling a mask of the cells that count gives their share of each window, to divide by.
     counted = full(x.onnx, (1, 1, *x.shape[2:]), 1, x.dtype)
     if counts_padding:
         counted = functions.pad(counted, window.pad, window.pad, 1)

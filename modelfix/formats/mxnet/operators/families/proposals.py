@@ -35,7 +35,7 @@ def _register(op: str, one_image: bool) -> None:
         onnx.same_shape(image_sizes.shape, (batch, 3))
         onnx.used_as(image_sizes, "image size", height * feature_stride, width * feature_stride)
 
-        # From here on, all is (batch, height, width, kinds).
+        # From here on, every tensor broadcasts to (batch, height, width, kinds).
         tall, wide, zoom = (size.along(0, 4) for size in image_sizes.columns(3))
         down, across = (
             arange(onnx, n, "float32").along(a, 3) for a, n in enumerate((height, width))
@@ -59,7 +59,7 @@ def _register(op: str, one_image: bool) -> None:
         image = arange(onnx, batch, "float32").along(0, 3).expand(table.with_size(2, 1))
         results = [concat([image, table.narrow(2, 0, 4)], 2), table.narrow(2, 4, 5)]
         flat = [each.reshape((batch * rpn_post_nms_top_n, each.shape[2])) for each in results]
-        return flat[: 1 + output_score]
+        return flat if output_score else flat[:1]
 
 
 _register("_contrib_Proposal", one_image=True)
@@ -69,6 +69,7 @@ _register("_contrib_MultiProposal", one_image=False)
 def _anchors(
     down: Tensor, across: Tensor, scales: Floats, ratios: Floats, stride: int
 ) -> list[Tensor]:
+    """Return the left, top, right and bottom of the anchors at each cell of the feature map."""
     widths, heights = [], []
     for ratio in ratios:
         width = math.floor(math.sqrt(math.floor(stride * stride / ratio)) + 0.5)
@@ -80,7 +81,10 @@ def _anchors(
 
 
 def _shifted(anchors: list[Tensor], shifts: list[Tensor], by_corner: bool) -> list[Tensor]:
-    """Corners count pixels here, so that a box is 1 wider than their difference."""
+    """Return the corners of the anchors after the predicted shifts.
+
+    Corners are inclusive pixel positions, so a box is 1 wider than their difference.
+    """
     if by_corner:
         return [shift + side for shift, side in zip(shifts, anchors, strict=True)]
     starts, ends = [], []
@@ -94,7 +98,10 @@ def _shifted(anchors: list[Tensor], shifts: list[Tensor], by_corner: bool) -> li
 
 
 def _best(table: Tensor, candidates: Dim, wanted: int, overlap: float) -> Tensor:
-    """The survivors among the best candidates, repeated if there are too few."""
+    """Return `wanted` rows of `table` that survive non-maximum suppression, the best first.
+
+    Only the `candidates` best rows take part. If too few survive, they are repeated.
+    """
     table = rows_at(table, top(table.at(2, 4), candidates)[1])
     left, upper, right, lower, scores = table.columns(5)
     keep = survivors([left, upper, right + 1, lower + 1], scores > -math.inf, None, overlap)

@@ -10,6 +10,7 @@ from modelfix.formats.mxnet.operators.registry import DType, lowers
 
 
 def place_of(op: str, x: Tensor, axis: int, keep: bool = False) -> Tensor:
+    """Return the int64 indices that `op`, ArgMax or ArgMin, finds along `axis`."""
     shape = reduced_shape(x, [axis], keep)
     return x.apply(op, shape=shape, dtype="int64", axis=x.axis(axis), keepdims=int(keep))
 
@@ -20,7 +21,7 @@ def _register(name: str, op: str) -> None:
         onnx: Builder, x: Tensor, *, axis: int | None = None, keepdims: bool = False
     ) -> Tensor:
         if axis is None:
-            return place_of(op, x.flatten(), 0).reshape((1,) * x.rank * keepdims)
+            return place_of(op, x.flatten(), 0).reshape((1,) * x.rank if keepdims else ())
         return place_of(op, x, axis, keepdims)
 
     @lowers(name, decisive=True)

@@ -39,14 +39,17 @@ def rnn(
     use_sequence_length: Literal[False] = False,
 ) -> list[Tensor]:
     """Not with state clipping or sequence lengths, which MXNet has on a GPU alone."""
-    if len(states) != 1 + (mode == "lstm") or (projection_size and mode != "lstm"):
+    state_count = 2 if mode == "lstm" else 1
+    if len(states) != state_count or (projection_size and mode != "lstm"):
         raise Unsupported(f"its states or its projection do not suit mode={mode}")
     check_unrolled(num_layers, "layers")
     time, batch, features = x.sizes(3)
     onnx.axis_names |= {time: "T", batch: "N"}
-    directions, width = 1 + bidirectional, projection_size or state_size
+    directions = 2 if bidirectional else 1
+    width = projection_size or state_size
     for state, size in zip(states, (width, state_size), strict=False):
         onnx.same_shape(state.shape, (num_layers * directions, batch, size))
+    # The input width of each cell. Later layers read both directions of the layer before.
     widths = [features] * directions + [width * directions] * (num_layers - 1) * directions
     cells = _cells(x.like(parameters), widths, len(_GATE_ORDER[mode]), state_size, projection_size)
     finals = []
@@ -57,13 +60,18 @@ def rnn(
             _projected(x, layer, starts) if projection_size else _fused(x, layer, starts, mode)
         )
         finals.append(ends)
-    return [x, *(concat(ends, 0) for ends in zip(*finals, strict=True) if state_outputs)]
+    if not state_outputs:
+        return [x]
+    return [x, *(concat(ends, 0) for ends in zip(*finals, strict=True))]
 
 
 def _cells(
     packed: Tensor, widths: list[Dim], gates: int, size: int, projection: int | None
 ) -> list[_Cell]:
-    """MXNet packs all the matrices, cell by cell, and then all the biases."""
+    """Return the parameters of each cell, cut from MXNet's one flat vector.
+
+    That vector holds all the matrices, cell by cell, and then all the biases.
+    """
     rows = gates * size
     projections: list[Shape] = [(projection, size)] if projection else []
     shapes = [s for w in widths for s in ((rows, w), (rows, projection or size), *projections)]
@@ -78,10 +86,12 @@ def _cells(
 
 
 def _fused(x: Tensor, layer: list[_Cell], starts: list[Tensor], mode: str) -> list[Tensor]:
+    """Lower one layer to ONNX's LSTM, GRU or RNN. Return its output, then its final states."""
     onnx, order = x.onnx, _GATE_ORDER[mode]
     (time, batch, _), size = x.shape, starts[0].shape[2]
 
     def regated(part: Tensor) -> Tensor:
+        """Return a weight or a bias with its gates in ONNX's order."""
         by_gate = part.reshape((len(order), size, *part.shape[1:]))
         return gather(by_gate, onnx.sizes(order)).reshape(part.shape)
 
@@ -111,7 +121,10 @@ def _fused(x: Tensor, layer: list[_Cell], starts: list[Tensor], mode: str) -> li
 
 
 def _projected(x: Tensor, layer: list[_Cell], starts: list[Tensor]) -> list[Tensor]:
-    """ONNX's LSTM has no projection, so each direction is a Scan."""
+    """Lower one LSTM layer with a projection. Return its output, then its final states.
+
+    ONNX's LSTM has no projection, so each direction becomes a Scan.
+    """
     onnx, results = x.onnx, []
     for backward, cell in enumerate(layer):
         assert cell.projection

@@ -14,12 +14,15 @@ Reduction = Callable[[Tensor, Sequence[int], bool], Tensor]
 
 
 def _skipping_nan(op: str, neutral: float) -> Reduction:
+    """Return a reduction that counts each NaN as `neutral`."""
     return lambda x, axes, keep: reduce(
         op, where(x.apply("IsNaN", dtype="bool"), neutral, x), axes, keep
     )
 
 
 def _classic(op: str, reduction: Reduction) -> None:
+    """Register a reduction with MXNet's own attributes, where `exclude` inverts the axes."""
+
     @lowers(op)
     def lowering(
         onnx: Builder,
@@ -35,6 +38,8 @@ def _classic(op: str, reduction: Reduction) -> None:
 
 
 def _numpy(op: str, reduction: Reduction) -> None:
+    """Register a reduction of MXNet's numpy mode."""
+
     @lowers(op)
     def lowering(
         onnx: Builder,
@@ -119,7 +124,10 @@ def cumulative_sum(
 
 
 def at_least_1d(x: Tensor) -> Tensor:
-    """Outside numpy mode MXNet has no scalars, and gives a vector of one."""
+    """Return `x`, with the shape (1,) if it is a scalar.
+
+    Outside numpy mode MXNet has no scalars.
+    """
     return x.reshape(x.shape or (1,))
 
 

@@ -1,4 +1,4 @@
-"""Pooling over regions of interest. A region is an image's number and two corners."""
+"""Pooling over regions of interest. A region is an image's index in the batch and two corners."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from modelfix.formats.mxnet.operators.registry import Ints, lowers
 
 
 def _images(x: Tensor, regions: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """Each region's image, brought into range, and whether it was in range."""
+    """Return each region's image index, clipped to the batch, and whether it was in range."""
     onnx, (batch, _, height, width) = x.onnx, x.sizes(4)
     onnx.equal(regions.sizes(2)[1], 5, "a region has 5 numbers")
     stride = max(1, round(1 / scale))
@@ -66,13 +66,17 @@ def roi_align(
     if position_sensitive:
         bins = rows * columns
         depth = onnx.divided(x.shape[1], bins, "its channels do not divide among the bins")
+        # Bin i reads only the i-th of each group of channels: the diagonal of (bins, bins).
         own = gather(y.reshape((count, depth, bins * bins)), arange(onnx, bins) * (bins + 1), 2)
         y = own.reshape((count, depth, rows, columns))
     return where(exists, y, 0)
 
 
 def _group_maps(x: Tensor, depth: int, groups: int) -> Tensor:
-    """Channels (depth, groups, groups) as (images * groups * groups, height, width, depth)."""
+    """Return `x` as one map for each image and group: (maps, height, width, depth).
+
+    The channels of `x` are laid out as (depth, groups, groups).
+    """
     batch, channels, height, width = x.shape
     x.onnx.equal(channels, depth * groups**2, "its channels do not match output_dim and group_size")
     maps = x.reshape((batch, depth, groups**2, height, width)).move_axis(1, 4)
@@ -80,7 +84,7 @@ def _group_maps(x: Tensor, depth: int, groups: int) -> Tensor:
 
 
 def _map_of_bin(image: Tensor, bins: int, groups: int) -> Tensor:
-    """Which of the group maps each bin reads: (regions, bins, bins)."""
+    """Return the index of the map in `_group_maps` that each bin reads: (regions, bins, bins)."""
     functions.check_unrolled(bins**2, "bins")
     group = np.arange(bins) * groups // bins
     within = image.onnx.constant(group[:, None] * groups + group, "int64")
@@ -88,7 +92,7 @@ def _map_of_bin(image: Tensor, bins: int, groups: int) -> Tensor:
 
 
 def _extents(regions: Tensor, scale: float, shift: float) -> list[tuple[Tensor, Tensor]]:
-    """The start and the length of each region, downwards and then across."""
+    """Return the regions' starts and lengths on the feature map, first in y and then in x."""
     left, upper, right, lower = round_half_away(regions.narrow(1, 1, 5)).columns(4)
     ends = [
         (a * scale - shift, (b + 1) * scale - shift) for a, b in ((upper, lower), (left, right))
@@ -109,7 +113,7 @@ def position_sensitive_pooling(
 ) -> Tensor:
     image, _ = _images(x, regions, spatial_scale)
     groups = group_size or pooled_size
-    # Any rectangle's sum is four look-ups in running sums, which need the digits of a double.
+    # A summed-area table gives any rectangle's sum in four look-ups. It needs float64's precision.
     sums = functions.pad(_group_maps(x, output_dim, groups).cast("float64"), [1, 1, 0], [0, 0, 0])
     for axis in (1, 2):
         sums = onnx.op("CumSum", sums, onnx.scalar(axis, "int64"))
@@ -157,7 +161,7 @@ def deformable_pooling(
         onnx.same_shape(shifts.shape, (regions.shape[0], 2, parts, parts))
         part_of_bin = onnx.constant(np.arange(pooled_size) * parts // pooled_size, "int64")
         shifts = gather(gather(shifts, part_of_bin, 2), part_of_bin, 3) * trans_std
-    # From here on, all is (regions, bins, bins, samples, samples).
+    # From here on, every tensor broadcasts to (regions, bins, bins, samples, samples).
     places, inside = [], []
     for axis, (start, length) in enumerate(_extents(regions, spatial_scale, 0.5)):
         start, length, size = start.along(0, 5), length.along(0, 5), x.shape[axis + 2]

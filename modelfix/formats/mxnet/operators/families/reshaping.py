@@ -158,13 +158,17 @@ def broadcast_like(
 
 
 def _stretched(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """Return `x` broadcast to `shape`, after requiring that only sizes of 1 change."""
     for old, new in zip(x.shape, shape, strict=True):
         x.onnx.equal(x.onnx.broadcast((old,), (new,))[0], new, "only a size of 1 can be broadcast")
     return x.expand(shape)
 
 
 def _by_codes(x: Tensor, codes: Ints, meanings: Mapping[int, str], reverse: bool) -> Tensor:
-    """Each code uses up some of the old sizes. None stands for the one that is inferred."""
+    """Return `x` reshaped by a shape that holds MXNet's special codes, such as 0 for "keep".
+
+    The codes are read in order, and each uses up some of the old sizes. `meanings` names the codes.
+    """
     direction = -1 if reverse else 1
     old, pending = list(x.shape[::direction]), list(codes[::direction])
     new: list[Dim | None] = []
@@ -173,7 +177,7 @@ def _by_codes(x: Tensor, codes: Ints, meanings: Mapping[int, str], reverse: bool
         meaning = meanings.get(code)
         if meaning == "rest":
             new, old = [*new, *old], []
-        elif len(old) < (2 if meaning == "merge" else 1 if meaning else 0):
+        elif meaning and len(old) < (2 if meaning == "merge" else 1):
             raise Misfit("the new shape refers to more axes than there are")
         elif meaning == "keep":
             new.append(old.pop(0))
@@ -195,6 +199,7 @@ def _by_codes(x: Tensor, codes: Ints, meanings: Mapping[int, str], reverse: bool
 
 
 def _fitted(x: Tensor, sizes: Sequence[Dim | None]) -> Tensor:
+    """Return `x` reshaped to `sizes`, of which one may be None, to be inferred."""
     if sizes.count(None) > 1 or any(isinstance(size, int) and size < 1 for size in sizes):
         raise Unsupported("its shape leaves more than one size open")
     # Sizes that both shapes have cancel, which keeps the rest simple.

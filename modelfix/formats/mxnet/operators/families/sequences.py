@@ -52,10 +52,12 @@ def sequence_reverse(
 
 
 def _times(x: Tensor, axis: int) -> Tensor:
+    """Return the index of each time step, shaped to broadcast against `x`."""
     return arange(x.onnx, x.shape[axis]).along(axis, x.rank)
 
 
 def _lengths(x: Tensor, length: Tensor | None, expected: bool, axis: int) -> Tensor | None:
+    """Return the sequences' lengths, shaped to broadcast against `x`, or None if it has none."""
     if x.rank < 2:
         raise Misfit("it needs axes for time and batch")
     if expected != (length is not None):

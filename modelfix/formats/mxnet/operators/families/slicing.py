@@ -39,21 +39,26 @@ def strided_slice(
 
 
 def _bound(given: int | None, size: Dim, default: Dim, lowest: int) -> Dim:
+    """Return a slice's bound, counted from the front and clamped to `lowest`..`size`."""
     if given is None:
         return default
-    return larger(size + given, lowest) if given < 0 else given and smaller(given, size)
+    if given < 0:
+        return larger(size + given, lowest)
+    return smaller(given, size) if given else 0
 
 
 @lowers("slice_axis")
 def slice_axis(onnx: Builder, x: Tensor, *, axis: int, begin: int, end: int | None) -> Tensor:
     size = x.shape[x.axis(axis)]
     start = size + begin if begin < 0 else begin
-    stop = size if end is None else size + end if end < 0 else end
+    stop = size
+    if end is not None:
+        stop = size + end if end < 0 else end
     return window(x, axis, start, stop - start)
 
 
 def window(x: Tensor, axis: int, start: Dim, length: Dim) -> Tensor:
-    """A slice that must lie within the tensor."""
+    """Return `length` entries of an axis from `start` on, and require that they all exist."""
     for size, least in ((start, 0), (length, 1), (x.shape[x.axis(axis)], start + length)):
         x.onnx.at_least(size, least, f"the slice does not lie within axis {axis}")
     return x.narrow(axis, start, start + length)
@@ -98,6 +103,8 @@ def roll(onnx: Builder, x: Tensor, *, shift: Ints, axis: Ints | None = None) -> 
         return roll(onnx, x.flatten(), shift=shift, axis=(0,)).reshape(x.shape)
     for each, steps in zip(axis, shift * len(axis) if len(shift) == 1 else shift, strict=True):
         size = x.shape[x.axis(each)]
+        # The cut is at size - steps % size. Adding a multiple of the size keeps the dividend from
+        # being negative, where ONNX's Div would round the other way.
         turns = (size * abs(steps) + steps) // size
         cut = size - (size * abs(steps) + steps - turns * size)
         x = concat([x.narrow(each, cut, size), x.narrow(each, 0, cut)], each)

@@ -31,7 +31,7 @@ def _round_half_down(x: Tensor) -> Tensor:
 
 
 def _in_double(formula: Formula) -> Formula:
-    """For functions that exist to keep the digits that float32 would lose next to 1."""
+    """Return the formula computed in float64, for the digits that float32 loses next to 1."""
     return lambda x: formula(x.cast("float64")).cast(x.dtype)
 
 
@@ -96,6 +96,7 @@ def cast(onnx: Builder, x: Tensor, *, dtype: DType) -> Tensor:
 def multicast(
     onnx: Builder, *tensors: Tensor, num_outputs: int, cast_narrow: bool = False
 ) -> list[Tensor]:
+    # The names sort by width: float16, float32, float64.
     dtype = (min if cast_narrow else max)(tensor.dtype for tensor in tensors if tensor.is_float)
     return [tensor.cast(dtype) for tensor in tensors]
 

@@ -14,14 +14,16 @@ from modelfix.formats.mxnet.operators.registry import Ints, lowers
 
 
 def sample(images: Tensor, image: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    """Bilinear values of `images` (count, height, width, channels), which are 0 outside.
+    """Return `images` (count, height, width, channels) interpolated bilinearly at `y` and `x`.
 
-    The image's number and the coordinates broadcast; the channels come as a last axis.
+    `image` is the index of the image to read. It and the coordinates broadcast, and the result has
+    the channels as one more axis. Pixels outside an image count as 0.
     """
     count, height, width, channels = images.shape
     pixels = images.reshape((count * height * width, channels))
 
     def neighbours(place: Tensor, size: Dim) -> list[tuple[Tensor, Tensor]]:
+        """Return the index and the weight of the pixel on either side of a coordinate."""
         below = place.apply("Floor")
         shares = ((below, 1 - (place - below)), (below + 1, place - below))
         return [
@@ -106,7 +108,7 @@ def _register_deformable(op: str, modulated: bool) -> None:
     ) -> Tensor:
         """Two spatial axes only."""
         mask = rest[0] if modulated else None
-        weight, *bias = rest[modulated:]
+        weight, *bias = rest[1:] if modulated else rest
         window = Window.of(kernel, stride, dilate, pad)
         patches = _patches(x, offset, mask, window, num_deformable_group)
         batch, channels, taps, rows, columns = patches.shape
@@ -126,28 +128,29 @@ _register_deformable("_contrib_ModulatedDeformableConvolution", modulated=True)
 
 
 def _patches(x: Tensor, offset: Tensor, mask: Tensor | None, window: Window, groups: int) -> Tensor:
-    """What each tap of the kernel sees: (batch, channels, taps, rows, columns)."""
+    """Return the input value under each tap (position) of the kernel, after the offsets.
+
+    The result has the shape (batch, channels, taps, rows, columns).
+    """
     onnx, (batch, channels, height, width) = x.onnx, x.sizes(4)
     places, taps = window.places(onnx, (height, width)), math.prod(window.kernel)
     check_unrolled(taps, "taps")
     depth = onnx.divided(channels, groups, "its channels do not divide into the offsets' groups")
     onnx.same_shape(offset.shape, (batch, groups * taps * 2, *places))
     offset = offset.reshape((batch * groups, taps, 2, *places))
-    y, across = (
-        offset.at(2, axis)
-        + (
-            arange(onnx, places[axis], x.dtype).along(axis + 1, 3) * window.stride[axis]
-            + onnx.constant(tap.ravel() * window.dilate[axis] - window.pad[axis], x.dtype).along(
-                0, 3
-            )
-        )
-        for axis, tap in enumerate(np.indices(window.kernel))
-    )
+    coordinates = []
+    for axis, tap in enumerate(np.indices(window.kernel)):
+        shift = offset.at(2, axis)
+        start = arange(onnx, places[axis], x.dtype).along(axis + 1, 3) * window.stride[axis]
+        within = onnx.constant(tap.ravel() * window.dilate[axis] - window.pad[axis], x.dtype)
+        coordinates.append(shift + (start + within.along(0, 3)))
+    y, across = coordinates
     if mask:
         onnx.same_shape(mask.shape, (batch, groups * taps, *places))
         share = mask.reshape(y.shape)
     else:
-        # The first version stops dead at the near edges, and repeats the far ones for one pixel.
+        # Without a mask, MXNet reads 0 outside the image, but repeats the last row and column for
+        # coordinates that lie less than one pixel beyond them.
         share = ((y >= 0) & (y < height) & (across >= 0) & (across < width)).cast(x.dtype)
         y, across = y.minimum(height - 1), across.minimum(width - 1)
     images = x.reshape((batch * groups, depth, height, width)).move_axis(1, 3)
