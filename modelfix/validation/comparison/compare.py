@@ -18,8 +18,9 @@ MASK_FACTOR = 1e6
 
 @dataclass(frozen=True)
 class Difference:
-    """`error` is infinite where no number can say it; then `cause` does.
+    """How far an output is from the reference's.
 
+    `error` is infinite if the two differ in more than their values, and `cause` then says how.
     `part` is an index such as `[:, 4]`, if only that part of the output fails, at its own scale.
     """
 
@@ -36,17 +37,22 @@ class Difference:
 
     @property
     def badness(self) -> tuple[bool, float]:
+        """A sort key that ranks failures above passes, and then by the relative error."""
         return not self.passed, self.error / self.scale
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """`rtol` is a share of the output's largest value. Integers must be equal."""
+    """The error allowed in a float output: `atol`, plus `rtol` times its largest value.
+
+    Integers must be equal.
+    """
 
     rtol: float = DEFAULT_RTOL
     atol: float = 0.0
 
     def compare(self, got: NDArray[Any], want: NDArray[Any]) -> Difference:
+        """Return how far `got` is from the reference's `want`, and what error is allowed."""
         if "U" in (got.dtype.kind, want.dtype.kind):
             same = got.dtype.kind == want.dtype.kind and np.array_equal(got, want)
             return Difference(0, 0, 1) if same else Difference(math.inf, 0, 1, "has other text")
@@ -73,10 +79,12 @@ class Tolerance:
 
 
 def finite(error: float) -> float | None:
+    """Return the error, or None if it is not finite."""
     return error if math.isfinite(error) else None
 
 
 def _scale(sizes: NDArray[np.float64]) -> float:
+    """Return the largest of the magnitudes that is no mask value, or 1 if all are 0."""
     largest = float(sizes.max(initial=0))
     if largest >= MASK_FACTOR:
         rest = float(sizes.max(initial=0, where=sizes < 0.999 * largest))
@@ -86,6 +94,7 @@ def _scale(sizes: NDArray[np.float64]) -> float:
 
 
 def layout_difference(got: NDArray[Any], want: NDArray[Any], allows_half: bool = True) -> str:
+    """Return words for how two arrays differ in shape or type, or "" if they do not."""
     if got.shape != want.shape:
         return f"has the shape {shape_text(got.shape)}, not {shape_text(want.shape)}"
     # The reference runs a float16 model in float32.

@@ -29,11 +29,11 @@ _NEAR_ZERO_ERROR = 1e-3
 def in_stages(
     trial: Trial, samples: Sequence[Arrays], tolerance: Tolerance
 ) -> tuple[Result, Result] | None:
-    """Return both sides' outputs once they decide on the very same numbers.
+    """Compare stage by stage. Return both sides' outputs, or None if a stage differs.
 
     Sorting, suppression and rounding turn a last-bit difference into a large one. So the reference
     computes each tensor that goes into such a decision, and then goes on from the export's value of
-    it. Every stretch of the graph is still compared, and None means that one of them differs.
+    it. Every stage of the graph is still compared. A graph with no such decision gives None too.
     """
     probes = [probe for probe in trial.probes if probe.decisive]
     if not probes:
@@ -77,7 +77,10 @@ def with_noise(
     differences: Sequence[Difference],
     tolerance: Tolerance,
 ) -> list[Difference]:
-    """Return the differences, each failed one allowed what rounding does to the source."""
+    """Return the differences, with a new tolerance for each one that failed.
+
+    That tolerance is a multiple of how far the source's own output moves on the `jittered` sample.
+    """
     if isinstance(trial.reference, HasOtherKernels):
         trial = replace(trial, reference=trial.reference.with_other_kernels())
     (again,) = trial.source([jittered])[1]

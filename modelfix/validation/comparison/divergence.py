@@ -21,7 +21,10 @@ _SQUASHES = re.compile("softmax|sigmoid|logistic|tanh|relu|activation|clip|argm"
 
 @dataclass(frozen=True)
 class Location:
-    """`remark` says what the name alone does not."""
+    """The result of comparing layer by layer.
+
+    `divergence` is the first layer that differs. `remark` is text to print after that layer's name.
+    """
 
     layers: tuple[LayerError, ...] = ()
     divergence: Divergence | None = None
@@ -33,7 +36,10 @@ class Location:
 def locate(
     trial: Trial, sample: Arrays, tolerance: Tolerance, is_saturated: bool = False
 ) -> Location:
-    """Where the end of a model `is_saturated`, its agreement says nothing of the layers before."""
+    """Compare the layers on one sample, and return their errors and the first that differs.
+
+    If the end of the model `is_saturated`, its agreement does not clear the layers before it.
+    """
     sizes, graph = trial.measure(sample), trial.graph
     is_guessed = trial.needs_pairing
     probes = pair_tensors(trial, graph, sample, sizes) if graph and is_guessed else trial.probes
@@ -65,7 +71,7 @@ def locate(
 
 
 def hides_layers(trial: Trial, outputs: Sequence[str]) -> bool:
-    """Whether some layers show in these outputs alone."""
+    """Return whether some layers affect only these outputs, so that no other output checks them."""
     if not trial.graph:
         return False
     shown = upstream(fetch.value.node for fetch in trial.fetches if fetch.name not in outputs)
@@ -73,6 +79,7 @@ def hides_layers(trial: Trial, outputs: Sequence[str]) -> bool:
 
 
 def divergence_at(node: Node, error: float | None) -> Divergence:
+    """Return a `Divergence` at a node, under the name that the node has in the source file."""
     return Divergence(node.origin.name if node.origin else node.name, node.op, error)
 
 
@@ -94,7 +101,10 @@ def _compare(
 
 
 def _sound_nodes(graph: Graph, compared: list[tuple[Node, Difference]], trial: Trial) -> set[Node]:
-    """The nodes whose results all go into layers that agree. One that differs was mispaired."""
+    """Return the nodes that agree, and those whose results all go into such nodes.
+
+    If one of the latter seems to differ, it was paired with the wrong tensor.
+    """
     verdicts = defaultdict(list)
     for node, difference in compared:
         verdicts[node].append(difference.error <= CLEAN * difference.tolerance)
@@ -108,13 +118,17 @@ def _sound_nodes(graph: Graph, compared: list[tuple[Node, Difference]], trial: T
 
 
 def squashed_end(graph: Graph) -> set[Node]:
-    """The operators that can saturate after the last weights, and all that follows them."""
+    """Return the nodes that can saturate after the last weights, and all that follow them."""
     body = upstream(node for node in graph.nodes if _HAS_WEIGHTS.search(node.op))
     return downstream(graph, (n for n in graph.nodes if n not in body and _SQUASHES.search(n.op)))
 
 
 def _fused_start(trial: Trial, graph: Graph, node: Node, seen: set[Node]) -> Node:
-    """An exporter folds a bias or a batch norm into the layer before, which then has no tensor."""
+    """Return the layer with weights that the export fused with `node`, or else `node`.
+
+    An exporter folds a bias or a batch norm into the layer before, which then has no tensor to
+    compare.
+    """
     computed, span = computed_nodes(trial, graph), [node]
     seen = seen | {node}
     for each in span:

@@ -39,7 +39,7 @@ class _Sketch:
 
 
 def batches(items: Iterable[Item], sizes: Iterable[int]) -> Iterator[list[Item]]:
-    """As many tensors as may be in memory at once, however deep the model is."""
+    """Yield the items in batches whose `sizes` fit in memory together."""
     batch: list[Item] = []
     total = 0
     for item, size in zip(items, sizes, strict=False):
@@ -48,11 +48,12 @@ def batches(items: Iterable[Item], sizes: Iterable[int]) -> Iterator[list[Item]]
             batch, total = [], 0
         batch.append(item)
         total += size
-    yield from [batch] * bool(batch)
+    if batch:
+        yield batch
 
 
 def computed_nodes(trial: Trial, graph: Graph) -> dict[Node, None]:
-    """The source's operators that depend on an input, in order."""
+    """Return the source's operators that depend on an input, in order, as a dict's keys."""
     fed, nodes = {feed.node for feed in trial.feeds}, dict[Node, None]()
     for node in graph.nodes:
         reads = (*(value.node for value in node.inputs), *node.control_inputs)
@@ -64,7 +65,10 @@ def computed_nodes(trial: Trial, graph: Graph) -> dict[Node, None]:
 def pair_tensors(
     trial: Trial, graph: Graph, sample: Arrays, sizes: Mapping[str, int]
 ) -> list[Probe]:
-    """`sizes` has the export's tensors."""
+    """Return a probe for each tensor of the source that was matched with one of the export.
+
+    `sizes` gives the number of values in each of the export's tensors, by name.
+    """
     count = len(trial.fetches)
     exported: defaultdict[int, list[_Sketch]] = defaultdict(list)
     for names in batches(sizes, sizes.values()):
@@ -106,7 +110,11 @@ def pair_tensors(
 def _source_tensors(
     trial: Trial, sample: Arrays, values: Sequence[Value], unmet: Mapping[str, int]
 ) -> Iterator[tuple[Value, NDArray[Any]]]:
-    """The source's sizes are unknown, but those to come are like the export's still `unmet`."""
+    """Yield the source's array for each of `values` that it can give, running in batches.
+
+    The source's sizes are unknown. So a batch is sized by the export's tensors that are still
+    `unmet`, which those to come should resemble.
+    """
     rest, retries, last_size = list(values), RETRIES, 1
     halves: list[list[Value]] = []
     while rest or halves:
@@ -137,7 +145,7 @@ def _nearest_names(sketch: NDArray[np.float64], exported: list[_Sketch]) -> list
 def _matches(
     sources: Mapping[Value, NDArray[np.float64]], exported: list[_Sketch], repeats: Counter[str]
 ) -> Iterator[tuple[Value, _Sketch]]:
-    """Among tensors of one size: those that are equal, have one name, or are mutually nearest."""
+    """Yield pairs of tensors of one size that are equal, share a name, or are mutually nearest."""
     theirs, ours = np.stack([each.values for each in exported]), np.stack([*sources.values()])
     by_name = defaultdict(list)
     for place, each in enumerate(exported):
@@ -170,12 +178,15 @@ def _plain(name: str, port: int = 0) -> str:
 
 
 def _is_telling(array: NDArray[Any]) -> bool:
-    """Sizes, indices and tensors of zeros resemble too many others."""
+    """Return whether values identify a tensor.
+
+    Sizes, indices and zeros resemble too many others.
+    """
     return array.dtype.kind == "f" and bool(array.any())
 
 
 def _layouts(rank: int) -> list[Axes]:
-    """As it is; with the channels moved to the end or from it; with time before the batch."""
+    """Return the orders of axes to try: unchanged, channels moved, and the first two swapped."""
     if rank < 3:
         return [None]
     moved = [(0, *range(2, rank), 1), (0, rank - 1, *range(1, rank - 1)), (1, 0, *range(2, rank))]
@@ -183,7 +194,7 @@ def _layouts(rank: int) -> list[Axes]:
 
 
 def _sketch(array: NDArray[Any]) -> NDArray[np.float64]:
-    """Every value counts, with a random weight that depends on its place alone."""
+    """Return a short random projection of an array, the same for all arrays of its size."""
     rows = -(-array.size // SKETCH_VALUES)
     padded = np.zeros(rows * SKETCH_VALUES)
     padded[: array.size] = array.ravel()

@@ -17,9 +17,10 @@ _MAGNIFIED = 100
 
 @dataclass(frozen=True)
 class Noise:
-    """For each value of an output, the most that it `moved`, and how much of that is `smooth`.
+    """How far injected rounding errors moved each value of one output.
 
-    The smooth part grows with the errors that cause it. A tie that flips does not.
+    `moved` is the largest change. `smooth` is the part of it that grows with the injected errors,
+    which the jump from a flipped tie does not.
     """
 
     moved: NDArray[np.float64]

@@ -12,24 +12,30 @@ from modelfix.core.results import Export, TensorInfo
 
 @dataclass(frozen=True)
 class Mismatch:
-    """`fetch` is the source's first output that is not in its place."""
+    """A difference between the export's inputs or outputs and the source's.
+
+    `fetch` is the source's first output that is not in its place, if there is one.
+    """
 
     finding: Finding
     fetch: Fetch | None = None
 
 
 def plain(name: str) -> str:
-    """A name without what TensorFlow and MXNet append for a first output."""
+    """Return a name without the suffix that TensorFlow or MXNet gives a first output."""
     return re.sub(r"(:0|_output)$", "", name)
 
 
 def _folded(name: str) -> str:
-    """tf2onnx lower-cases a signature's keys."""
+    """Return the plain name in lower case, since tf2onnx lower-cases a signature's keys."""
     return plain(name).lower()
 
 
 def match_inputs(inputs: Sequence[TensorInfo], feeds: Sequence[Feed]) -> list[Feed] | Mismatch:
-    """The feeds in the export's order and under its names, followed by the constants it lacks."""
+    """Return the source's feeds in the export's order and under its names, or a `Mismatch`.
+
+    Constant feeds that the export has no input for come last.
+    """
     left = list(feeds)
     found: dict[str, Feed] = {}
     for spelling in (str, plain, _folded):
@@ -45,17 +51,20 @@ def match_inputs(inputs: Sequence[TensorInfo], feeds: Sequence[Feed]) -> list[Fe
         ordered = [replace(found[each.name], name=each.name) for each in inputs]
         return [*ordered, *(feed for feed in left if feed.constant is not None)]
     names = [feed.name for feed in lacking]
-    lines = [
-        "the export's inputs are not the source's",
-        *[f"Only the export has: {listed(spare)}"] * bool(spare),
-        *[f"Only the source has: {listed(names)}"] * bool(names),
-        "If that is meant, name the source's tensors with --input, or fix them with --set",
-    ]
+    lines = ["the export's inputs are not the source's"]
+    if spare:
+        lines.append(f"Only the export has: {listed(spare)}")
+    if names:
+        lines.append(f"Only the source has: {listed(names)}")
+    lines.append("If that is meant, name the source's tensors with --input, or fix them with --set")
     return Mismatch(INTERFACE_MISMATCH.unfixed("\n".join(lines), [*spare, *names]))
 
 
 def input_notes(export: Export, source: Inference, feeds: Sequence[Feed]) -> Iterator[str]:
-    """What was guessed, and what limits the proof. `feeds` are those of `match_inputs`."""
+    """Yield a note for each input that was matched by position, or fed only a constant.
+
+    `feeds` are the result of `match_inputs`.
+    """
     names = {feed.node: feed.name for feed in source.feeds}
     for feed in feeds[: len(export.inputs)]:
         if _folded(feed.name) != _folded(names[feed.node]):
@@ -67,7 +76,11 @@ def input_notes(export: Export, source: Inference, feeds: Sequence[Feed]) -> Ite
 def match_outputs(
     outputs: Sequence[TensorInfo], fetches: Sequence[Fetch], is_keyed: bool
 ) -> list[Fetch] | Mismatch:
-    """By position, which is how callers take them. A source that `is_keyed` has no order."""
+    """Return the source's fetches under the names of the export's outputs, or a `Mismatch`.
+
+    Outputs are matched by position, which is how callers take them. If the source `is_keyed`, its
+    outputs have no order, so they are first put in the export's order by name.
+    """
     ours = [plain(each.name) for each in outputs]
     if is_keyed:
         fetches = _in_order_of(ours, fetches)
@@ -102,7 +115,7 @@ def match_outputs(
 
 
 def _in_order_of(names: list[str], fetches: Sequence[Fetch]) -> list[Fetch]:
-    """Those that are not among the names fill the gaps."""
+    """Return the fetches in the order of `names`. Those with other names fill the gaps."""
     named = {plain(fetch.name): fetch for fetch in fetches if plain(fetch.name) in names}
     others = iter([fetch for fetch in fetches if plain(fetch.name) not in named])
     placed = [named.pop(name, None) or next(others, None) for name in names]
@@ -112,6 +125,7 @@ def _in_order_of(names: list[str], fetches: Sequence[Fetch]) -> list[Fetch]:
 def type_mismatch(
     inputs: Sequence[TensorInfo], samples: Sequence[SampleInput], allows_half: bool
 ) -> Mismatch | None:
+    """Return a `Mismatch` if an input of the export has another type than its sample, or None."""
     wrong = {
         info.name: f"{info.name} is {info.dtype}, not {sample.dtype}"
         for info, sample in zip(inputs, samples, strict=False)

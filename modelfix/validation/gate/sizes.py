@@ -15,6 +15,7 @@ from modelfix.validation.gate.matching import plain
 
 
 def as_asked(samples: Iterable[SampleInput], requests: Sequence[InputRequest]) -> list[SampleInput]:
+    """Return the samples at the sizes of `--input`. Raise `Refusal` if the export has others."""
     asked = {plain(request.name): request.sizes for request in requests}
     return [_with_sizes(sample, asked.get(plain(sample.feed.name))) for sample in samples]
 
@@ -91,6 +92,7 @@ def _with_sizes(sample: SampleInput, sizes: Sequence[int | str | None] | None) -
 
 
 def _unlowered(feed: Feed, own: SampleInput | None) -> SampleInput:
+    """Return the sample for a feed of a source that could not be lowered."""
     if own:
         return replace(own, feed=feed, dtype=feed.dtype or feed.node.dtype or own.dtype)
     declared = [
@@ -101,6 +103,7 @@ def _unlowered(feed: Feed, own: SampleInput | None) -> SampleInput:
 
 
 def _merged(feed: Feed, source: SampleInput, own: SampleInput | None) -> SampleInput:
+    """Return the source's sample for a feed, with the export's uses and names where it has none."""
     # A size that the source leaves unnamed takes the export's name, which may tie it to others.
     names = own.free if own and len(own.free) == len(source.free) else source.free
     free = tuple(

@@ -22,13 +22,14 @@ _TURNS_OF_A_LOOP = 16
 
 @dataclass(frozen=True)
 class Cost:
-    """A run at `shapes` costs `fixed` and `growing`. The second grows with the inputs."""
+    """The cost of a run at `shapes`: a `fixed` part, plus one `growing` with the inputs' sizes."""
 
     shapes: Shapes
     fixed: float
     growing: float
 
     def at(self, shapes: Shapes) -> float:
+        """Return the cost of a run at other shapes, scaled by the input that grows most."""
         pairs = zip(shapes, self.shapes, strict=True)
         growths = [math.prod(new) / max(math.prod(old), 1) for new, old in pairs if new != old]
         return self.fixed + self.growing * max(growths, default=1)

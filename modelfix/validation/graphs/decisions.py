@@ -30,7 +30,11 @@ _SYMBOLS = {"Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": 
 
 @dataclass(frozen=True)
 class Decision:
-    """A boolean `tensor`, or with a `bound`, whether the values of `tensor` lie `side` it."""
+    """A place where a graph goes one of two ways.
+
+    Without a `bound`, `tensor` is the boolean condition. With one, the condition is that the values
+    of `tensor` lie on that `side` of the bound.
+    """
 
     kind: Literal["branch", "comparison"]
     node: str
@@ -42,6 +46,8 @@ class Decision:
 
 @dataclass(frozen=True)
 class Table:
+    """A stored tensor `name`, in which `node` looks up rows by the tensor `indices`."""
+
     node: str
     name: str
     indices: str
@@ -54,6 +60,7 @@ def decisions_of(outline: Outline) -> list[Decision]:
 
 
 def tables_of(outline: Outline) -> list[Table]:
+    """Return the main graph's tables, in the order in which the instrumented graph reports them."""
     tables = (table_of(outline, node) for node in outline.model.graph.node)
     return [table for table in tables if table]
 
@@ -86,7 +93,7 @@ def clip_bounds(outline: Outline, node: NodeProto) -> Iterator[tuple[int, float,
 
 
 def instrument(outline: Outline) -> None:
-    """Replace the graph's outputs with its report."""
+    """Replace the graph's outputs with a report on its decisions and its tables' indices."""
     graph, tables, new = outline.model.graph, tables_of(outline), Nodes()
     reports = _report(outline, graph, new)
     indices = [new.cast(table.indices, "int64") for table in tables]

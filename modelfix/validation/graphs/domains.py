@@ -108,6 +108,8 @@ def read_domain(
 
 
 class _Reader:
+    """Follows one input through a graph, and notes in `domain` what its readers show."""
+
     def __init__(
         self, outline: Outline, name: str, domain: Domain, places: tuple[int, ...]
     ) -> None:

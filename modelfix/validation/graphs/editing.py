@@ -20,6 +20,7 @@ class Nodes:
         self.nodes: list[NodeProto] = []
 
     def name(self) -> str:
+        """Return a fresh tensor name."""
         return f"modelfix/{next(self.numbers)}"
 
     def add(self, op: str, *inputs: str, **attributes: Any) -> str:
@@ -28,19 +29,25 @@ class Nodes:
         return name
 
     def constant(self, value: Any, dtype: str = "float32") -> str:
+        """Append a Constant, and return the name of its result."""
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
 
     def cast(self, name: str, dtype: str = "float32") -> str:
+        """Append a Cast of the tensor `name`, and return the name of its result."""
         return self.add("Cast", name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def put_into(self, graph: GraphProto) -> None:
+        """Replace a graph's nodes with these."""
         copies = GraphProto(node=self.nodes)
         del graph.node[:]
         graph.node.extend(copies.node)
 
 
 def complete(outline: Outline) -> Path:
-    """Drop what the outputs do not need, and read in the other weights. Return the data folder."""
+    """Make an edited outline ready to run, and return the folder of its external data.
+
+    This drops what the outputs do not need, and reads in the embedded weights that remain.
+    """
     from modelfix.validation.session import resolve_data_files
 
     model, graph = outline.model, outline.model.graph

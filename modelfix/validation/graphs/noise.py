@@ -33,6 +33,7 @@ _LARGEST_EXACT = 2**14
 
 
 def inject(outline: Outline) -> None:
+    """Add the errors, and the two inputs that scale them, to the outline's graph."""
     graph = outline.model.graph
     graph.input.extend(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, ()) for name in (_RANDOM, _STEADY)
@@ -57,7 +58,12 @@ class _Injector:
 
     def _disturb(self, node: NodeProto, new: Nodes) -> None:
         op = node.op_type
-        for slot, name in enumerate(node.input[: 2 if op in _PRODUCTS else int(op in _SUMS)]):
+        summed_inputs = 0
+        if op in _PRODUCTS:
+            summed_inputs = 2
+        elif op in _SUMS:
+            summed_inputs = 1
+        for slot, name in enumerate(node.input[:summed_inputs]):
             if dtype := self._float_type(name):
                 node.input[slot] = self._noisy(new, name, dtype, keeps_exact=op in _SUMS)
         # A recurrence rounds at every step, out of sight. Errors in its weights stand in for that.

@@ -29,6 +29,7 @@ Dims = tuple[int | str | None, ...]
 
 
 def operators(names: str) -> frozenset[str]:
+    """Return the set of the operator names in a text, where spaces separate them."""
     return frozenset(names.split())
 
 
@@ -51,7 +52,11 @@ _SMALL_VALUES = 2**16
 
 
 class Outline:
-    """The nodes of all subgraphs stand in one list, each before the node that holds them."""
+    """An ONNX file's graph with inferred types, read without its large weights.
+
+    `nodes` includes the nodes of subgraphs, each before the node that holds it. `makers` and
+    `readers` give, for a tensor's name, the node that produces it and the nodes that read it.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -112,10 +117,12 @@ class Outline:
         return found
 
     def dtype(self, name: str) -> str:
+        """Return a tensor's type, or "" if that is unknown."""
         kind = self._types.get(name)
         return (dtype_name(kind.tensor_type.elem_type) or "") if kind else ""
 
     def dims(self, name: str) -> Dims | None:
+        """Return a tensor's shape, or None if even its rank is unknown."""
         return sizes_of(self._types[name]) if name in self._types else None
 
     def constant(self, name: str, largest: int = _SMALL_VALUES) -> NDArray[Any] | None:
@@ -135,6 +142,7 @@ class Outline:
         return array if sign > 0 else -array
 
     def scalar(self, name: str) -> float | None:
+        """Return the value of a constant whose entries are all equal, and otherwise None."""
         array = self.constant(name)
         return None if array is None or (array != array.flat[0]).any() else float(array.flat[0])
 
@@ -168,6 +176,7 @@ class Outline:
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    """Return the value of a node's attribute, or `default` if it has none of that name."""
     return next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), default)
 
 

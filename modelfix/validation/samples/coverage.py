@@ -15,7 +15,11 @@ from modelfix.validation.samples.reading import ReadGraph
 
 @dataclass(frozen=True)
 class Reach:
-    """What one sample did in one graph. Each decision has two goals: true, and then false."""
+    """What one sample reached in one graph.
+
+    Each decision has two goals: to be true, and to be false. `met` and `nearness` have an entry for
+    each goal. `rows` has the indices that were looked up in each table.
+    """
 
     met: NDArray[np.bool_]
     nearness: NDArray[np.float64]
@@ -34,6 +38,7 @@ class Meter:
 
     @property
     def has_goals(self) -> bool:
+        """Whether the graph has any decision or table to cover."""
         return bool(self.decisions or self._tables)
 
     def measure(self, samples: Sequence[Arrays]) -> list[Reach | None]:
@@ -55,12 +60,14 @@ class Meter:
         return reaches
 
     def count(self, reach: Reach) -> None:
+        """Add what one sample reached to the totals."""
         self.is_measured = True
         self.met |= reach.met
         for seen, rows in zip(self._rows, reach.rows, strict=True):
             seen[rows[(-len(seen) <= rows) & (rows < len(seen))]] = True
 
     def unreached(self) -> Iterator[Unreached]:
+        """Yield each decision that never went both ways, and each table with unread rows."""
         graph = self.graph.file.label
         if self.has_goals and not self.is_measured:
             yield Unreached("graph", graph, "", "what the samples reach in it was not measured")

@@ -19,12 +19,16 @@ _MOST_NUDGES = 12
 
 
 def empty_outputs(evidence: Evidence) -> list[int]:
+    """Return the indices of the outputs that were empty on every sample."""
     places = range(len(evidence.trial.fetches))
     return [n for n in places if not any(sample.got[n].size for sample in evidence.samples)]
 
 
 def still_outputs(evidence: Evidence, tolerances: float = 1) -> list[int]:
-    """Return the outputs that follow the inputs' values, yet moved so many tolerances at most."""
+    """Return the indices of outputs that depend on the inputs' values, yet hardly moved.
+
+    Hardly means by at most `tolerances` times the default tolerance, between samples.
+    """
     if evidence.recording or not evidence.samples:
         return []  # One real input is enough, and cannot show a change.
     # A tolerance that the user widened must not make a moving output count as still.
@@ -37,9 +41,9 @@ def still_outputs(evidence: Evidence, tolerances: float = 1) -> list[int]:
 
 
 def constant_outputs(evidence: Evidence) -> list[int]:
-    """Return the still outputs, but for those whose tiniest values move alike on both sides.
+    """Return the `still_outputs`, except those whose tiniest values move alike on both sides.
 
-    A softmax that is always certain shows its logits in probabilities such as 1e-17.
+    A softmax that is always certain still shows its logits, in probabilities such as 1e-17.
     """
     still = still_outputs(evidence)
     return [place for place in still if not _small_values_move(evidence.samples, place)]

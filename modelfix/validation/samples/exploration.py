@@ -35,7 +35,10 @@ _STRONG_KINDS = (
 
 
 class Exploration:
-    """`sizes` has the inputs at one set of sizes, and at a second if any size is free."""
+    """Runs samples on the export and its source, and adds the results to the `evidence`.
+
+    `sizes` has the inputs at one set of sizes, and at a second if any size is free.
+    """
 
     def __init__(self, evidence: Evidence, sizes: Sequence[Inputs]) -> None:
         self._evidence, self._sizes = evidence, sizes
@@ -44,6 +47,7 @@ class Exploration:
 
     @cached_property
     def cost(self) -> Cost:
+        """The estimated cost of one run on the first sample."""
         evidence = self._evidence
         first = evidence.tried[0].recipe if evidence.recording else Recipe(self._sizes[0])
         cost = evidence.reading.cost(first.shapes)
@@ -51,7 +55,7 @@ class Exploration:
         return replace(cost, growing=max(cost.growing, evidence.trial.multiplications))
 
     def run(self) -> None:
-        """Fill the evidence. Raises `ChildError` if the export runs on no sample."""
+        """Run the samples. Raise `ChildError` if the export runs on none of them."""
         evidence = self._evidence
         self._begin()
         if not evidence.recording and self._effort and self._source_is_loaded():
@@ -147,7 +151,9 @@ class Exploration:
         budget = Budget(self.cost, self._effort * BUDGET * 2 * FIRST_RANK_FACTOR)
         known = {sample.recipe.spread for sample in evidence.tried}
         is_free = not any(evidence.sampler.domains[n].sets_a_size for n in evidence.sampler.floats)
-        for kind in _STRONG_KINDS if evidence.sampler.floats and evidence.source else ():
+        if not evidence.sampler.floats or not evidence.source:
+            return
+        for kind in _STRONG_KINDS:
             is_extreme = max(map(abs, kind.numbers), default=0) > 255
             if evidence.failed or not still_outputs(evidence, 1 if is_extreme else SENSITIVITY):
                 return
@@ -155,6 +161,7 @@ class Exploration:
                 evidence.add([evidence.drawn(Recipe(base, kind))])
 
     def _cover(self) -> None:
+        """Measure what the samples reach in each graph, and search for samples that reach more."""
         evidence = self._evidence
         self._meters = [*map(Meter, evidence.reading.graphs)]
         for meter in (each for each in self._meters if each.has_goals):

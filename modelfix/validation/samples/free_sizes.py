@@ -29,7 +29,10 @@ _PLANS = (
 def settle_sizes(
     trial: Trial, sampler: Sampler, sizes: Sequence[Inputs]
 ) -> tuple[Sequence[Inputs], list[Finding]]:
-    """Return sizes that work. The source is asked first, so a faulty export is spared none."""
+    """Return input sizes that run, and a warning if a free size ran at one value only.
+
+    The sizes are tried on the source first, so that a faulty export cannot avoid those it fails at.
+    """
     inputs = sizes[0]
     if all(name is None or each.is_settled for each in inputs for name in each.free):
         return sizes, []
@@ -51,7 +54,7 @@ def settle_sizes(
         f"the model declares free sizes, but ran at no other than in {shapes}: {listed(stuck)}\n"
         "A size may be built into a Reshape. Say what it takes with --input NAME=DIMS"
     )
-    return found, [ONE_SIZE_ONLY.unfixed(message)] * bool(stuck)
+    return found, [ONE_SIZE_ONLY.unfixed(message)] if stuck else []
 
 
 def refused_by_source(first: Inputs, second: Inputs) -> Finding:
@@ -67,6 +70,7 @@ def refused_by_source(first: Inputs, second: Inputs) -> Finding:
 def _search(
     inputs: Inputs, sampler: Sampler, run: Callable[[Sequence[Arrays]], object]
 ) -> list[Inputs]:
+    """Return the inputs at up to two sets of sizes at which `run` succeeds."""
     errors: list[str] = []
 
     def works(*candidates: Inputs) -> bool:

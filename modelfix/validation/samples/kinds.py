@@ -16,6 +16,7 @@ class Kind:
 
     @property
     def is_large(self) -> bool:
+        """Whether the values may lie far above 1."""
         return self.name in ("pixels", "packed", "found") or (
             self.name == "normal" and self.numbers[0] > 1
         )

@@ -25,6 +25,8 @@ _LARGEST_HASHED = 2**31 - 1
 
 @dataclass
 class Budget:
+    """How much running is `left` to spend, in the units of `Cost`."""
+
     cost: Cost
     left: float
 
@@ -48,12 +50,16 @@ class _Wish:
 
 
 class Planner:
-    """`base` has the inputs at small sizes that work, and `spread` is a kind that works."""
+    """Plans the samples beyond the basic ones.
+
+    `base` has the inputs at small sizes that work, and `spread` is a kind of values that works.
+    """
 
     def __init__(self, reading: Reading, sampler: Sampler, base: Inputs, spread: Kind) -> None:
         self._reading, self._sampler, self._base, self._spread = reading, sampler, base, spread
 
     def recipes(self, cost: Cost, effort: float) -> list[Recipe]:
+        """Return the recipes that the budget for `effort` pays for, the most important first."""
         budgets = [Budget(cost, effort * BUDGET * factor) for factor in (FIRST_RANK_FACTOR, 1)]
         wishes = [*self._for_floats(), *self._for_switches()]
         for place, role in enumerate(self._sampler.roles):
@@ -91,17 +97,23 @@ class Planner:
         ]
         if not self._reading.is_narrow:
             has_rows = all(min(self._base[place].shape[:1], default=0) > 1 for place in floats)
-            ranked += [(0, kinds.PACKED)] if has_rows else []
+            if has_rows:
+                ranked.append((0, kinds.PACKED))
             ranked += [(2 if has_rows else 0, each) for each in (kinds.PIXELS, kinds.FAINT)]
             ranked += [(2, kinds.WIDE)]
         for rank, kind in ranked:
             yield _Wish(rank, kind)
-        for place in floats if len(floats) > 1 else ():
+        if len(floats) == 1:
+            return
+        for place in floats:
             yield from (_Wish(4, own=((place, each),)) for each in (kinds.ZEROS, kinds.NEGATIVE))
 
     def _for_switches(self) -> Iterator[_Wish]:
         places = [place for place, role in enumerate(self._sampler.roles) if role == "switch"]
+        if not places:
+            return
         count = len(places)
+        # All off and each one on alone, and then the opposite of each of those.
         settings = [tuple(n == own for n in range(count)) for own in range(-1, count)]
         settings += [tuple(not value for value in each) for each in settings]
         ranked = [(0, each) for each in settings]
@@ -109,7 +121,7 @@ class Planner:
             ranked += [
                 (3, each) for each in product((False, True), repeat=count) if each not in settings
             ]
-        for rank, setting in ranked if places else ():
+        for rank, setting in ranked:
             values = (Kind("equal", (value,)) for value in setting)
             yield _Wish(rank, own=tuple(zip(places, values, strict=True)))
 
@@ -147,8 +159,10 @@ class Planner:
             ranges += [(0, domain.reached_rows - 1)]
         elif domain.is_signed or (domain.is_quantity and limits.bits <= 16):
             ranges += [(-2 * FEW, 2 * FEW), (-1000, 1000)]
-        ranges += [(0, 255)] if domain.is_quantity or domain.is_signed else []
-        ranges += [(0, _LARGEST_HASHED)] if domain.is_hashed and domain.reached_rows else []
+        if domain.is_quantity or domain.is_signed:
+            ranges.append((0, 255))
+        if domain.is_hashed and domain.reached_rows:
+            ranges.append((0, _LARGEST_HASHED))
         return ((max(low, limits.min), min(high, limits.max)) for low, high in ranges)
 
     def _at_constants(self, place: int, role: str) -> Iterator[tuple[int, Kind]]:

@@ -23,12 +23,18 @@ _DECIDING = operators(
 
 @dataclass(frozen=True)
 class ReadGraph:
+    """An ONNX file of a trial, with its outline."""
+
     file: OnnxFile
     outline: Outline
 
 
 class Reading:
-    """`graphs` has the source's ONNX form if there is one, and then the export."""
+    """What the ONNX graphs of a trial show about its inputs.
+
+    `graphs` has the source's ONNX form if there is one, and then the export. `domains` has an entry
+    for each input.
+    """
 
     def __init__(self, trial: Trial) -> None:
         self.graphs = [ReadGraph(file, Outline(file.path)) for file in trial.onnx_files]
@@ -41,11 +47,15 @@ class Reading:
 
     @cached_property
     def stride(self) -> int:
+        """The largest factor by which either graph shrinks an axis."""
         return max(size_hints.total_stride(graph.outline) for graph in self.graphs)
 
     @cached_property
     def size_constants(self) -> list[int]:
-        """The constants that sizes meet: first those of one graph alone, last small ones."""
+        """The constants that input sizes are compared with or cut to, the most telling first.
+
+        Those that only one graph has come first, and small ones come last.
+        """
         found = [size_hints.size_constants(graph.outline) for graph in self.graphs]
         shared = set.intersection(*found)
         # A length can pass a constant only in an input that is longer than that.
@@ -59,7 +69,7 @@ class Reading:
 
     @property
     def decides(self) -> bool:
-        """Whether a last bit can change a result by much."""
+        """Whether a graph rounds, ranks or compares, so a tiny error can change a result much."""
         return not self.operators.isdisjoint(_DECIDING)
 
     @property
@@ -70,13 +80,14 @@ class Reading:
         return is_half or any(node.op_type in _NARROW for node in outline.nodes)
 
     def depends_on_values(self, output: int) -> bool:
-        """Whether either graph computes this output from the values of the inputs."""
+        """Return whether either graph computes this output from the values of the inputs."""
         return any(
             graph.outline.outputs[graph.file.outputs[output]] in graph.outline.computed
             for graph in self.graphs
         )
 
     def cost(self, shapes: Shapes) -> Cost:
+        """Return the estimated cost of a run on inputs of these shapes."""
         export = self.graphs[-1]
         return Cost(shapes, *estimate(export.outline, [shapes[n] for n in export.file.inputs]))
 

@@ -1,4 +1,4 @@
-"""Seeded inputs that fit what the graphs take them for."""
+"""Draw seeded sample inputs that suit their use in the graphs, such as indices or masks."""
 
 import math
 import re
@@ -34,7 +34,10 @@ _TEXTS = ("a", "one two three", "x = f(y) + 1;", "The quick brown fox, 42 times"
 
 @dataclass(frozen=True)
 class Recipe:
-    """All inputs get values of the kind `spread`, but for those that have a kind of their `own`."""
+    """How to draw one sample: the shapes of the `inputs`, and the kinds of their values.
+
+    `own` gives the kind for some inputs, by their index. All others get the kind `spread`.
+    """
 
     inputs: Inputs
     spread: Kind = UNIT
@@ -57,6 +60,7 @@ class Sampler:
         self.floats = [place for place, role in enumerate(self.roles) if role == "float"]
 
     def draw(self, recipe: Recipe) -> Arrays:
+        """Return an array for each input. Raise `Refusal` if its type or size rules that out."""
         _check_possible(recipe.inputs)
         return [
             np.asarray(self._values(recipe, place)).astype(each.dtype)
@@ -64,6 +68,7 @@ class Sampler:
         ]
 
     def constant(self, sample: SampleInput) -> NDArray[Any]:
+        """Return the array for an input that is fixed to a constant."""
         return np.broadcast_to(sample.feed.constant, sample.shape).astype(sample.dtype)
 
     def nudged(self, values: Arrays) -> Arrays:
@@ -84,7 +89,10 @@ class Sampler:
         ]
 
     def bounds(self, inputs: Inputs, place: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return the lowest and highest index for each column. Both are infinite for no index."""
+        """Return the lowest and the highest valid index for each column of an input.
+
+        Both are infinite for a column that holds no index.
+        """
         sample, domain = inputs[place], self.domains[place]
         width = sample.shape[-1] if sample.shape else 1
         low, high = np.full(width, -np.inf), np.full(width, np.inf)

@@ -29,6 +29,8 @@ _VARYING_AXES = (slice(None), slice(1, None), slice(1, 2), slice(-1, None))
 
 
 class Search:
+    """A hill climb on the float inputs, towards the goals that `meter` has not seen met."""
+
     def __init__(self, meter: Meter, sampler: Sampler, budget: Budget) -> None:
         self._meter, self._sampler, self._budget = meter, sampler, budget
         self._floats = [n for n in sampler.floats if not sampler.domains[n].sets_a_size]
@@ -51,7 +53,10 @@ class Search:
     def _starts(
         self, goal: int, measured: list[tuple[Sample, Reach]]
     ) -> list[tuple[Sample, float]]:
-        """Return the nearest sample, and the smallest, on which fewer values must fall in line."""
+        """Return the samples to climb from, each with its nearness to the goal.
+
+        They are the nearest sample and the smallest, which has fewer values to get right.
+        """
         near = [(each, _nearness(reach, goal)) for each, reach in measured]
         near = sorted((pair for pair in near if np.isfinite(pair[1])), key=lambda pair: -pair[1])
         small = sorted(near, key=lambda pair: sum(x.size for x in pair[0].values))

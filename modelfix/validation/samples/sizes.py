@@ -26,10 +26,12 @@ def with_names(inputs: Inputs) -> Inputs:
 
 
 def free_sizes(inputs: Inputs) -> dict[str, int]:
+    """Return the current value of each named free size."""
     return {name: x.shape[axis] for x in inputs for axis, name in enumerate(x.free) if name}
 
 
 def role_of(sample: SampleInput, axis: int) -> AxisRole:
+    """Return what an axis of an input probably is, judging by its position and the shape."""
     if axis == 0:
         return "batch"
     # Four free sizes may as well be an attention cache, whose head count is stated.
@@ -39,6 +41,7 @@ def role_of(sample: SampleInput, axis: int) -> AxisRole:
 
 
 def roles_of(inputs: Inputs) -> dict[str, AxisRole]:
+    """Return the role of each named free size, from the first axis that has it."""
     roles: dict[str, AxisRole] = {}
     for sample in inputs:
         for axis, name in enumerate(sample.free):
@@ -71,7 +74,7 @@ def groups_of(inputs: Inputs) -> list[list[str]]:
 def variations(
     inputs: Inputs, stride: int, constants: Sequence[int]
 ) -> Iterator[tuple[int, Sizes]]:
-    """Yield changes of the sizes, each after its rank. Those of a lower rank matter more."""
+    """Yield pairs of a rank and a change of the free sizes. A lower rank matters more."""
     sizes, roles = free_sizes(inputs), roles_of(inputs)
     inner = [name for name in sizes if roles[name] in ("side", "length")]
     step = max(stride, 2)
@@ -90,17 +93,17 @@ def variations(
                 start = aligned[group[0]]
                 powers = [2**n for n in range(step.bit_length())]
                 ranked += [(4, start + each) for each in (*powers, 2 * size + 1)]
-            ranked += _at_constants(constants, role, stride) if role != "channels" else []
+            if role != "channels":
+                ranked += _at_constants(constants, role, stride)
             for rank, value in ranked:
                 # Alone at 1, a size that should match another broadcasts by accident.
                 if value > (1 if is_tied and len(names) == 1 else 0):
                     # One row makes a long sample cheaper.
                     rows = {n: 1 for n in sizes if roles[n] == "batch" and value > 4 * size}
-                    is_vast = role == "side" and len(names) > 1 and value > 4 * size
-                    yield (
-                        rank + int(names is not group) + 2 * is_vast,
-                        rows | dict.fromkeys(names, value),
-                    )
+                    penalty = 0 if names is group else 1
+                    if role == "side" and len(names) > 1 and value > 4 * size:
+                        penalty += 2  # An image that grows on several sides is costly.
+                    yield rank + penalty, rows | dict.fromkeys(names, value)
 
 
 def _at_constants(

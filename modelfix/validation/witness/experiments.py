@@ -17,7 +17,7 @@ _AT_ONCE = 8
 
 
 class Experiments:
-    """Asks whether samples fail in the outputs in which the `original` does."""
+    """Runs changed samples, to see whether they fail in the same outputs as the `original`."""
 
     def __init__(self, evidence: Evidence, original: Sample, budget: Budget) -> None:
         self.evidence, self._original, self._budget = evidence, original, budget
@@ -36,11 +36,14 @@ class Experiments:
         return self.fail([changed(sample, place, values)])[0]
 
     def outcome(self, sample: Sample) -> bool | None:
+        """Return whether a sample fails as the original does, or None if it proves nothing."""
         if not sample.want or sample.dropped or (sample.makes_nan and not self._original.makes_nan):
             return None
         if sample.export_error or self._original.export_error:
             is_alike = bool(sample.export_error) == bool(self._original.export_error)
-            return True if is_alike else None if sample.export_error else False
+            if is_alike:
+                return True
+            return None if sample.export_error else False
         return any(not sample.differences[place].passed for place in self._outputs)
 
     def smallest(self, sample: Sample) -> Sample:

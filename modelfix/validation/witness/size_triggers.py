@@ -13,7 +13,7 @@ _RUNS_SHOWN = 3
 
 
 class SizeTrigger:
-    """Moves between the sizes of a sample that is `passing`, and sizes at which its values fail."""
+    """Finds which sizes cause a failure, by resizing a sample that is `passing`."""
 
     def __init__(self, experiments: Experiments, passing: Sample) -> None:
         self._experiments, self._passing = experiments, passing
@@ -27,6 +27,7 @@ class SizeTrigger:
         return [next(results) if each else None for each in inputs]
 
     def words(self, failing: Sizes) -> str:
+        """Return a clause on which of the `failing` sizes matter, such as "when H is odd"."""
         inputs = self._passing.recipe.inputs
         usual, sizes = free_sizes(inputs), dict(failing)
         groups = groups_of(inputs)

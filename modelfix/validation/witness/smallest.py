@@ -19,13 +19,14 @@ _DRAWS = 3
 
 @dataclass(frozen=True)
 class Witness:
-    """A sample that fails, and a `trigger` that can follow "it differs"."""
+    """A sample that fails. `trigger` says when, in words that can follow "it differs"."""
 
     sample: Sample
     trigger: str
 
 
 def find_witness(evidence: Evidence, cost: Cost) -> Witness:
+    """Return the first failed sample, shrunk as far as the budget allows, with its trigger."""
     original = evidence.failed[0]
     if evidence.recording:
         return Witness(original, f"on sample {evidence.tried.index(original)} of the data")
@@ -75,7 +76,10 @@ def _confirmed(evidence: Evidence, smaller: Sample, original: Sample) -> Sample:
 
 
 def _by_values(experiments: Experiments, sample: Sample, passing: Sample) -> str:
-    """Describe the inputs that cannot take the passing sample's values without the fault going."""
+    """Return words for the inputs whose values cause the failure.
+
+    An input is a cause if the failure goes away when it takes the passing sample's values.
+    """
     evidence = experiments.evidence
     fresh = evidence.sampler.draw(replace(passing.recipe, inputs=sample.recipe.inputs))
     roles = {n: role for n, role in enumerate(evidence.sampler.roles) if role != "constant"}

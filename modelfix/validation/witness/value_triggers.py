@@ -23,6 +23,7 @@ class ValueTrigger:
         self._values, self._name = sample.values[place], sample.recipe.inputs[place].feed.name
 
     def words(self) -> str:
+        """Return a phrase for the values that fail, such as "when mask is padded on the left"."""
         values, name, role = self._values, self._name, self._sampler.roles[self._place]
         if role == "switch":
             return f"when {name} is {str(values.tolist()).lower()}"
