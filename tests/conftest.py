@@ -1,5 +1,4 @@
 import os
-from importlib import import_module
 
 import pytest
 
@@ -17,21 +16,32 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+class InThisProcess:
+    """A stand-in for `Child` that does the work itself."""
+
+    folder = None
+
+    def call(self, work, job, progress, seconds):
+        return work(job, progress)
+
+    def close(self):
+        pass
+
+
 @pytest.fixture
 def in_one_process(monkeypatch):
     """The same runtimes do the same work, without the seconds that each new process costs."""
     from modelfix.running.jobs import Job, perform
     from modelfix.validation import child
 
-    start_child = child._wait_for
+    start_child = child.Child
 
-    def work_here(module, folder, environment):
-        if not module.endswith((".runtime", ".onnx.reference", ".tensorflow.reference")):
-            return start_child(module, folder, environment)
-        child.answer(import_module(module)._work, folder)
-        return 0
+    def start(name, environment, own_group):
+        if name.endswith((".runtime", ".onnx.reference", ".tensorflow.reference")):
+            return InThisProcess()
+        return start_child(name, environment, own_group)
 
-    monkeypatch.setattr(child, "_wait_for", work_here)
+    monkeypatch.setattr(child, "Child", start)
     monkeypatch.setattr(
         "modelfix.running.batch.perform_apart", lambda job, tell, _: perform(job, tell)
     )

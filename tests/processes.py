@@ -26,12 +26,16 @@ def endless(name="endless.onnx"):
 
 
 def at_work(module=""):
-    """The processes of modelfix that work in this test's folder."""
+    """Return modelfix's processes in this test's folder, or only those that work for a module."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             command = " ".join(process.cmdline())
-            if f"-m modelfix{module}" in command and Path(process.cwd()) == Path.cwd():
+            if (
+                "-m modelfix" in command
+                and f" modelfix{module}" in command
+                and Path(process.cwd()) == Path.cwd()
+            ):
                 found.append(process)
     return found
 

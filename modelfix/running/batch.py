@@ -1,4 +1,4 @@
-"""One report for each model, with every model of a batch in a process apart."""
+"""Run a command on a batch of models, each in a worker process, and collect their reports."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
@@ -10,6 +10,7 @@ from modelfix.core.faults import CRASHED
 from modelfix.core.findings import UsageError
 from modelfix.core.interface import Progress
 from modelfix.core.options import Options
+from modelfix.core.processes import Workers, debug_advice
 from modelfix.core.results import ModelReport, Report
 from modelfix.formats import FORMATS, ONNX, model_name
 from modelfix.running.discovery import find_models, is_one_model, mirrored
@@ -20,7 +21,7 @@ Submit = Callable[[Job], Future[ModelReport]]
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    """`tally` is told how many models are done, and of how many."""
+    """A command for any number of models. `tally` is told how many are done, and of how many."""
 
     command: Command
     options_for: Callable[[Path], Options]
@@ -36,6 +37,7 @@ class Batch:
             raise UsageError("--jobs must be 1 or more")
 
     def run(self, paths: Sequence[Path]) -> Report:
+        """Run the command on every model that the paths name, and return the report."""
         models = find_models(paths, [ONNX] if self.command == "validate" else FORMATS)
         jobs = {}
         for model in models:
@@ -63,6 +65,7 @@ class Batch:
         return Report(tuple(reports[model.path] for model in models))
 
     def _run_apart(self, jobs: list[Job]) -> dict[Path, ModelReport]:
+        """Run the jobs in worker processes, and return their reports by the model's path."""
         reports: dict[Path, ModelReport] = {}
         with self._executor() as submit:
             self.tally(0, len(jobs))
@@ -73,14 +76,14 @@ class Batch:
                     reports[job.path] = future.result()
                 except Exception as error:
                     message = f"the work on this model was lost\n{type(error).__name__}: {error}"
+                    message += f"\n{debug_advice(error, job.options.debug)}"
                     reports[job.path] = job.abandoned(CRASHED.unfixed(message))
                 self.tally(len(reports), len(jobs))
         return reports
 
     @contextmanager
     def _executor(self) -> Iterator[Submit]:
-        from modelfix.core.processes import Workers
-
+        """Yield a function that submits a job to the cluster, or to this machine's workers."""
         if self.scheduler:
             from modelfix.running.cluster import on_cluster
 

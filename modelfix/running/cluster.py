@@ -21,7 +21,10 @@ _WORKERS: dict[str, Workers] = {}
 
 @contextmanager
 def on_cluster(address: str, progress: Progress) -> Iterator[Callable[[Job], Future[ModelReport]]]:
-    """Dask hands the models of a worker that is lost to the others."""
+    """Yield a function that submits a job to the cluster at `address`.
+
+    Dask hands the models of a worker that is lost to the others.
+    """
     if not find_spec("distributed"):
         raise UsageError("--scheduler needs Dask: install modelfix with its extra `dask`")
     from distributed import Client
@@ -48,5 +51,6 @@ def _perform(job: Job, batch: str) -> ModelReport:
 
 
 def _close(batch: str) -> None:
-    """They stay listed as closed, so that a job that is still on its way starts no new process."""
+    """End a batch's processes on this Dask worker."""
+    # The closed pool stays listed, so that a job that is still on its way starts no new process.
     _WORKERS.setdefault(batch, Workers()).close()

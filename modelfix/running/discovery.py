@@ -1,4 +1,4 @@
-"""From the paths that a user gives to the models that they mean, and a folder for each."""
+"""Find the models that a user's paths mean, and choose an output folder for each."""
 
 import glob
 import os
@@ -15,7 +15,10 @@ from modelfix.running.output_folder import recorded_files
 
 @dataclass(frozen=True)
 class Found:
-    """A model, with the weights if it was named by them. With `faults`, a path that is none."""
+    """A model that was found or, with `faults`, a path that holds none.
+
+    `params` is its weights file, if the user named the model by that file.
+    """
 
     path: Path
     params: Path | None = None
@@ -23,7 +26,7 @@ class Found:
 
 
 def find_models(paths: Sequence[Path], formats: Sequence[Format] = FORMATS) -> list[Found]:
-    """Folders are searched for models in one of `formats`."""
+    """Return each model that the paths name, once. Folders are searched for these `formats`."""
     models: dict[str, Found] = {}
     for path in (each for given in paths for each in _expanded(given)):
         params = path if format_of(path).is_weights(path) else None
@@ -40,18 +43,19 @@ def find_models(paths: Sequence[Path], formats: Sequence[Format] = FORMATS) -> l
 
 
 def identity(path: Path) -> str:
-    """One text for all spellings of a path. A linked file stays itself, since its name counts."""
+    """Return one string for all spellings of a path."""
+    # A link to a file is not followed, since the file's name decides what its outputs are called.
     return str(path.parent.resolve() / path.name)
 
 
 def is_one_model(paths: Sequence[Path], models: Sequence[Found]) -> bool:
-    """Whether the user named a model, and did not search for some."""
+    """Return whether the user named one model, and did not search for some."""
     named = (not _is_pattern(path) and format_of(path).claims(path) for path in paths)
     return len(models) == 1 and (bool(models[0].faults) or all(named))
 
 
 def mirrored(sources: Sequence[Path], paths: Sequence[Path], out_dir: Path) -> dict[Path, Path]:
-    """Each model's own folder, at the place that the model has below the paths' common folder."""
+    """Return each model's output folder. Below `out_dir` they mirror the folders of the sources."""
     places = {source: source.parent.resolve() for source in sources}
     above = {folder for source in sources for folder in source.parents}
     searched = (folder.resolve() for folder in map(_start, paths) if folder in above)
@@ -65,28 +69,30 @@ def mirrored(sources: Sequence[Path], paths: Sequence[Path], out_dir: Path) -> d
 
 
 def _is_pattern(path: Path) -> bool:
-    """A wildcard in the name of something that exists is a plain character."""
+    """Return whether a path has wildcards. In a name that exists they are plain characters."""
     return any(
         {"*", "?"} & set(each.name) and not os.path.lexists(each) for each in (path, *path.parents)
     )
 
 
 def _start(path: Path) -> Path:
-    """The folder in which a search begins."""
+    """Return the part of a path before its first wildcard, where a search begins."""
     return next(each for each in (path, *path.parents) if not _is_pattern(each))
 
 
 def _expanded(path: Path) -> list[Path]:
-    """Brackets are taken as they stand: they are commoner in file names than in patterns."""
+    """Return the paths that a pattern matches, or the path itself if there are none."""
     if not _is_pattern(path):
         return [path]
     start = _start(path)
+    # Brackets are taken as they stand: they are commoner in file names than in patterns.
     pattern = str(path.relative_to(start)).replace("[", "[[]")
     matches = glob.glob(pattern, root_dir=start, recursive=True)  # noqa: PTH207 (skips dot folders)
     return [start / match for match in sorted(matches)] or [path]
 
 
 def _sources(path: Path, formats: Sequence[Format]) -> list[Path]:
+    """Return the models at or below a path. Raise `Refusal` if there are none."""
     if _is_pattern(path):
         raise Refusal(NOT_A_MODEL.unfixed(f"the pattern {path} matches no file"))
     if format_of(path).claims(path):
@@ -98,8 +104,9 @@ def _sources(path: Path, formats: Sequence[Format]) -> list[Path]:
 
 
 def _search(top: Path, formats: Sequence[Format]) -> Iterator[Path]:
+    """Yield the models below a folder, and then the folders that cannot be read."""
     unreadable: list[OSError] = []
-    # Its own results are skipped, unless their folder was named, or exports are what is sought.
+    # Earlier results are skipped, unless their folder was named, or exports are what is sought.
     skips_own = len(formats) > 1
     for root, folders, names in os.walk(top, onerror=unreadable.append):
         own = recorded_files(Path(root)) if skips_own and Path(root) != top else {}
@@ -110,7 +117,7 @@ def _search(top: Path, formats: Sequence[Format]) -> Iterator[Path]:
         if Path(root) in sources:  # All below it is part of that model.
             folders.clear()
         yield from sources
-    # It may hold models, so it gets an entry of its own, which fails.
+    # An unreadable folder may hold models, so it gets an entry of its own, which fails.
     yield from (Path(error.filename) for error in unreadable)
 
 

@@ -1,4 +1,4 @@
-"""One export on its way: read it, match it with its source, and try both."""
+"""The `validate` command for one export: read it, match it with its source, and run both."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from modelfix.core.graph import Model, Role
 from modelfix.core.interface import Feed, Fetch, Inference, Lowered, SampleInput
 from modelfix.core.onnx_protos import describe
 from modelfix.core.options import Options
+from modelfix.core.processes import debug_advice
 from modelfix.core.results import Export, ModelReport
 from modelfix.core.weight_faults import weight_faults
 from modelfix.formats import ONNX
@@ -36,6 +37,8 @@ from modelfix.validation.verdict import Sizes, validate
 
 @dataclass
 class Gate(Run):
+    """The validation of an existing ONNX file. `source` is the model that `--against` names."""
+
     source: Run | None = None
     interface: Export | None = None
     # Whether the file has a fault for which there is a repair's rule.
@@ -46,6 +49,7 @@ class Gate(Run):
         return ONNX
 
     def validate(self) -> ModelReport:
+        """Validate the file, and return its report."""
         with self._reporting(), TemporaryDirectory(prefix="modelfix-") as scratch:
             self._try_export(Path(scratch))
         # An export that cannot run is explained better by its fault than by the runtime's message.
@@ -101,19 +105,21 @@ class Gate(Run):
         samples: list[SampleInput],
         scratch: Path,
     ) -> tuple[Trial, Sizes] | Mismatch:
+        """Return the trial against the source and its sizes, or why the two do not match."""
         source, model, inference = self._prepared_source(export)
         self.assumptions += [*model.assumptions, *inference.assumptions]
         feeds = match_inputs(export.inputs, inference.feeds)
         is_keyed = source.format.has_signature(model) and not self.options.outputs
         fetches = match_outputs(export.outputs, inference.fetches, is_keyed)
         notes = [f"In the source: {note}" for note in inference.notes]
-        notes += [] if isinstance(feeds, Mismatch) else input_notes(export, inference, feeds)
+        if not isinstance(feeds, Mismatch):
+            notes += input_notes(export, inference, feeds)
         self.interface = replace(export, notes=tuple(notes))
         if isinstance(fetches, Mismatch):
             return fetches
         if isinstance(feeds, Mismatch):
             return feeds
-        lowered = _lowered(source, model, inference, feeds, samples)
+        lowered = _lowered(source, model, inference, feeds, samples, self.findings)
         sizes = shared_sizes(lowered, feeds, samples)
         if wrong := type_mismatch(export.inputs, sizes[0], self.options.rtol is not None):
             return wrong
@@ -140,6 +146,7 @@ class Gate(Run):
         return trial, sizes
 
     def _prepared_source(self, export: Export) -> tuple[Run, Model, Inference]:
+        """Load and repair the `--against` model. Return it with its run and inference copy."""
         assert self.options.against
         found, *others = find_models([self.options.against])
         if others:
@@ -180,23 +187,38 @@ def _for_source(source: Run, model: Model, export: Export) -> Options:
 
 
 def _lowered(
-    source: Run, model: Model, inference: Inference, feeds: list[Feed], samples: list[SampleInput]
+    source: Run,
+    model: Model,
+    inference: Inference,
+    feeds: list[Feed],
+    samples: list[SampleInput],
+    findings: list[Finding],
 ) -> Lowered | None:
-    """Lower the source to learn what samples it takes. Return None if it cannot be lowered."""
+    """Lower the source to learn what samples it takes. Return None if it cannot be lowered.
+
+    The comparison goes on without it, so an internal error only adds a note to `findings`.
+    """
     asked = {
         feed.node: request_for(feed, sample) for feed, sample in zip(feeds, samples, strict=False)
     }
     feeds = [replace(feed, **asked.get(feed.node, {})) for feed in inference.feeds]
     try:
         return source.format.lower(model, replace(inference, feeds=feeds), source.options)[0]
-    except Exception:  # Whatever stops the lowering, the comparison can go on without it.
+    except Refusal:
+        return None
+    except Exception as error:
+        message = (
+            "the samples were chosen from the export alone, since lowering the source failed\n"
+            f"{type(error).__name__}: {error}\n{debug_advice(error, source.options.debug)}"
+        )
+        findings.append(faults.INTERNAL_ERROR.unfixed(message, severity="note"))
         return None
 
 
 def _written(
     lowered: Lowered, source: Inference, feeds: list[Feed], fetches: list[Fetch], folder: Path
 ) -> OnnxFile:
-    """Write the lowered source into a folder. `feeds` and `fetches` are in the export's order."""
+    """Write the lowered source, and return its file. `feeds` and `fetches` are the export's."""
     for name, chunks in lowered.files("source").items():
         with (folder / name).open("wb") as file:
             file.writelines(chunks)

@@ -6,25 +6,28 @@ from pathlib import Path
 from modelfix.core.findings import Refusal, UsageError
 from modelfix.core.interface import Progress
 from modelfix.core.options import Options
+from modelfix.core.processes import Workers
 from modelfix.core.results import Inspection
 from modelfix.formats import format_of
 from modelfix.pipeline import Run
 from modelfix.running.discovery import find_models
+from modelfix.running.jobs import call_worker
 
 
-def inspect_model(path: Path, params: Path | None, progress: Progress) -> Inspection:
+def inspect_model(
+    path: Path, params: Path | None, progress: Progress, debug: bool = False
+) -> Inspection:
+    """Return the description of the one model at a path. Raise `Refusal` if it cannot be read."""
     model, *others = find_models([path])
     if others:
         raise UsageError(f"{path} holds {len(others) + 1} models: name one of them")
     if model.faults:
         raise Refusal(*model.faults)
-    job = model.path, Options(params=params or model.params)
+    job = model.path, Options(params=params or model.params, debug=debug)
     if not format_of(model.path).needs_own_process:
         return _inspect(job, progress)
-    from modelfix.core.processes import Workers
-
     with closing(Workers()) as workers:
-        return workers.call(_inspect, job, progress, job[1].time_limit)
+        return call_worker(workers, _inspect, job, progress, job[1])
 
 
 def _inspect(job: tuple[Path, Options], progress: Progress) -> Inspection:

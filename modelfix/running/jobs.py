@@ -1,29 +1,34 @@
-"""One command on one model: what a worker is sent, and what it does with it."""
+"""Run one command on one model, in this process or in a worker."""
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, TypeVar
 
+from modelfix.core import faults
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.interface import Progress
 from modelfix.core.options import Options
+from modelfix.core.processes import ChildLost, ChildRaised, Workers, debug_advice
 from modelfix.core.results import ModelReport
 from modelfix.formats import format_of, model_name
 from modelfix.pipeline import Run
 from modelfix.running.output_folder import OutputFolder, sweep
 
-if TYPE_CHECKING:
-    from modelfix.core.processes import Workers
-
 Command = Literal["check", "repair", "validate"]
+Request = TypeVar("Request")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Job:
-    """A repair that is `recorded` can be skipped by a later one that `resumes`."""
+    """One command on one model.
+
+    A repair that is `recorded` can be skipped by a later one that `resumes`.
+    """
 
     command: Command
     path: Path
@@ -36,14 +41,19 @@ class Job:
 
     @property
     def needs_own_process(self) -> bool:
+        """Whether the job has a time limit, or loads a library that can abort."""
         is_timed = self.options.timeout is not None
         return is_timed or self.command == "validate" or format_of(self.path).needs_own_process
 
     def failed(self, *findings: Finding) -> ModelReport:
+        """Return the report of a model that failed with these findings."""
         return Run(self.path, self.options, print, [*findings]).report([*findings])
 
     def abandoned(self, *findings: Finding) -> ModelReport:
-        """Its process is gone. What that had staged goes too, and so does an earlier export."""
+        """Tidy up after a worker that was lost, and return the report of the failure.
+
+        The files that the worker had staged are removed, and so is an earlier run's export.
+        """
         source, out_dir = self.working_folder / self.path, self.working_folder / self.out_dir
         if self.command == "repair" and out_dir.resolve() != source.parent.resolve():
             with (
@@ -55,6 +65,7 @@ class Job:
 
 
 def perform(job: Job, progress: Progress) -> ModelReport:
+    """Do a job in this process, and return its report."""
     started = time.monotonic()
     run = Run(job.path, job.options, progress)
     if job.command == "validate":
@@ -73,16 +84,35 @@ def perform(job: Job, progress: Progress) -> ModelReport:
     return replace(report, seconds=time.monotonic() - started)
 
 
-def perform_apart(job: Job, progress: Progress, workers: "Workers") -> ModelReport:
-    """The same in a worker process. If that is lost, the model fails and is tidied up after."""
+def perform_apart(job: Job, progress: Progress, workers: Workers) -> ModelReport:
+    """Do a job in a worker, and return its report. If the worker is lost, the model fails."""
     try:
-        return workers.call(_perform_in_folder, job, progress, job.options.time_limit)
+        return call_worker(workers, _perform_in_folder, job, progress, job.options)
     except Refusal as refusal:
         return job.abandoned(*refusal.findings)
     except BaseException:
         if job.command == "repair":
             sweep(job.working_folder / job.out_dir)
         raise
+
+
+def call_worker(
+    workers: Workers,
+    work: Callable[[Request, Progress], Result],
+    request: Request,
+    progress: Progress,
+    options: Options,
+) -> Result:
+    """Return `work(request, progress)` from a worker. Raise `Refusal` if the worker fails."""
+    try:
+        return workers.call(work, request, progress, options.time_limit)
+    except ChildLost as lost:
+        if lost.is_late:
+            raise faults.out_of_time(options.time_limit) from None
+        raise Refusal(faults.CRASHED.unfixed(f"the work on this model stopped: {lost}")) from None
+    except ChildRaised as error:
+        message = f"{error}\n{debug_advice(error, options.debug)}"
+        raise Refusal(faults.INTERNAL_ERROR.unfixed(message)) from None
 
 
 def _perform_in_folder(job: Job, progress: Progress) -> ModelReport:

@@ -31,7 +31,7 @@ SOURCE_IS_UNSTABLE = "on which the source itself is unstable"
 
 
 class Evidence(Runner):
-    """The samples that were `tried`. A source that ran on none has a `source_error`."""
+    """The samples that a validation `tried`. `source_error` is set if the source ran on none."""
 
     def __init__(
         self,
@@ -80,6 +80,7 @@ class Evidence(Runner):
         return " and ".join(names)
 
     def drawn(self, recipe: Recipe, is_basic: bool = False) -> Sample:
+        """Return a new sample with values drawn from a recipe. It has not been run."""
         return Sample(recipe, self.sampler.draw(recipe), is_basic)
 
     def begin(self, samples: list[Sample], in_stages: bool = False) -> None:
@@ -105,7 +106,10 @@ class Evidence(Runner):
         self.settle(samples)
 
     def run_export_alone(self, sample: Sample) -> None:
-        """Keep a sample that only shows whether the outputs change, if the export takes it."""
+        """Run a sample on the export alone, to see whether the outputs change, and keep it.
+
+        If the export rejects it, the source is asked too.
+        """
         (got,) = self._export([sample.values])
         if isinstance(got, ChildError):
             self.add([sample])
@@ -141,6 +145,7 @@ class Evidence(Runner):
                 return  # The verdict is settled.
 
     def _reason_to_drop(self, sample: Sample) -> str:
+        """Return why a sample is no evidence, or an empty string if it counts."""
         if self.recording:
             return ""  # The user chose these inputs.
         if sample.source_error:
@@ -182,6 +187,7 @@ class Evidence(Runner):
                         sample.differences[place] = Difference(0, 0, 1)
 
     def _allow_for_rounding(self, sample: Sample) -> None:
+        """Pass or drop a sample that differs, if rounding explains the difference."""
         if not all(each.passed or each.part for each in sample.differences.values()):
             self._pass_in_stages([sample])
         self._allow_for_scale(sample, sample.differences, dict(enumerate(sample.want)))
@@ -212,6 +218,7 @@ class Evidence(Runner):
                 )
 
     def _noise(self, sample: Sample, graph: int) -> list[Noise] | None:
+        """Return each output's rounding noise in one graph, or None if it cannot be measured."""
         if graph not in sample.noise:
             with patience(10 * self._patience):
                 sample.noise[graph] = measure_noise(self.reading.graphs[graph].file, sample.values)
@@ -248,6 +255,7 @@ class Evidence(Runner):
         )
 
     def _allow_for_noise(self, sample: Sample) -> None:
+        """Widen the tolerance, or drop the sample, if tiny changes move the source as much."""
         old = [*sample.differences.values()]
         # One change of the last bits can happen to move little. A large error is worth no retry.
         is_small = all(each.error <= LARGEST_NOISE * each.scale for each in old)

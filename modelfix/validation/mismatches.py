@@ -12,6 +12,7 @@ from modelfix.validation.witness.smallest import Witness
 
 
 def does_not_run(trial: Trial, error: ChildError, has_data: bool) -> Finding:
+    """Return the finding for an export that does not load, or runs on no sample."""
     lines = ["the export does not run", _cause(trial, error)]
     if trial.is_foreign and not has_data and error.kind == REJECTED:
         lines.append("If it needs other inputs, pass --input NAME=DIMS or --data")
@@ -19,6 +20,7 @@ def does_not_run(trial: Trial, error: ChildError, has_data: bool) -> Finding:
 
 
 def fails_to_run(trial: Trial, witness: Witness) -> Finding:
+    """Return the finding for an export that rejects an input which its source takes."""
     assert witness.sample.export_error
     lines = [
         f"the export does not run {witness.trigger}, and its source does",
@@ -35,6 +37,7 @@ def in_outputs(
     location: Location,
     witness: Witness | None,
 ) -> Finding:
+    """Return the finding for outputs that differ. `failed` has them by their index."""
     trial, reference = evidence.trial, evidence.references(differing=True)
     names = [trial.fetches[place].name for place in failed]
     ways = [name + _how(each) for name, each in zip(names, failed.values(), strict=True)]
@@ -67,6 +70,7 @@ def in_outputs(
 
 
 def in_layers(evidence: Evidence, outputs: list[str], location: Location) -> Finding:
+    """Return the finding for layers that differ although the `outputs` do not show it."""
     assert location.divergence
     lines = [
         f"the export's layers differ from those of {evidence.source['name']}",
@@ -83,6 +87,7 @@ def _how(difference: Difference) -> str:
 
 
 def _cause(trial: Trial, error: ChildError) -> str:
+    """Return an error's message, with the export's final name in place of its staged path."""
     return str(error).replace(str(trial.path), trial.path.name.removesuffix(".unproved"))
 
 

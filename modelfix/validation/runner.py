@@ -33,7 +33,10 @@ Outcome = Arrays | ChildError
 
 @dataclass(eq=False)
 class Sample:
-    """One input with both sides' outputs. A sample that `is_basic` is one of the first few."""
+    """One set of inputs, with the export's outputs (`got`) and the source's (`want`).
+
+    A sample that `is_basic` is one of the first few, which every validation tries.
+    """
 
     recipe: Recipe
     values: Arrays
@@ -58,7 +61,10 @@ class Sample:
 
     @property
     def must_pass(self) -> bool:
-        """Far from its training data a network can be chaotic, but not on values from 0 to 1."""
+        """Whether a difference on this sample can never be put down to an unstable source.
+
+        A network can be chaotic far from its training data, but not on values from 0 to 1.
+        """
         return self.is_basic and self.recipe.spread == UNIT
 
     @property
@@ -71,7 +77,10 @@ class Sample:
 
 
 class Runner:
-    """`runtime` and `source` hold what the two sides said of themselves, once they have run."""
+    """Runs an export and its source on samples, and compares their outputs.
+
+    `runtime` and `source` hold the facts that each side reported, once it has run.
+    """
 
     def __init__(
         self,
@@ -126,7 +135,7 @@ class Runner:
     def _each(
         self, run: Callable[[list[Arrays]], Result], samples: list[Arrays], is_loaded: bool
     ) -> list[Outcome]:
-        """Run all samples at once. If that fails, run each alone to learn which ones do."""
+        """Return each sample's outputs or error. If they fail together, each is run alone."""
         if not samples:
             return []
         # A job that never ends must not cost the time limit twice.
@@ -144,6 +153,7 @@ class Runner:
         return [self._each(run, [sample], is_loaded)[0] for sample in samples]
 
     def _note(self, samples: list[Sample], ours: list[Outcome], theirs: list[Outcome]) -> None:
+        """Store the outcomes of the export (`ours`) and the source, and their differences."""
         for sample, got, want in zip(samples, ours, theirs, strict=True):
             if isinstance(want, ChildError):
                 sample.source_error = want
@@ -159,6 +169,7 @@ class Runner:
                 sample.from_record[place] = self._compare(got, place, answer, tolerance)
 
     def _answers(self, sample: Sample) -> dict[int, NDArray[Any]]:
+        """Return a sample's recorded answers, by the index of their output."""
         names = enumerate(fetch.name for fetch in self.trial.fetches)
         return {place: sample.recorded[name] for place, name in names if name in sample.recorded}
 

@@ -1,4 +1,4 @@
-"""Check an ONNX file and run it on onnxruntime. This module is the child process too."""
+"""Check an ONNX file and run it on onnxruntime. `_work` and all below it run in the child."""
 
 import sys
 from collections.abc import Sequence
@@ -16,7 +16,6 @@ from modelfix.validation.child import (
     ChildError,
     Facts,
     run_child,
-    serve,
     validation_name,
 )
 
@@ -27,19 +26,20 @@ _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxrunt
 def run_export(
     path: Path, device: str, samples: Sequence[Arrays], inner: Sequence[str] = ()
 ) -> tuple[Facts, list[Arrays]]:
-    """The outputs for each sample, followed by the `inner` tensors.
+    """Return facts about the run, and each sample's outputs followed by the `inner` tensors.
 
-    The facts are the `provider`, its `cpu_nodes`, the `packages`, and why there is `no_cuda`.
+    The facts are the `provider`, the `cpu_nodes` that fell back from it, the onnxruntime
+    `packages` that are installed, and `no_cuda`, the reason why a GPU went unused.
     """
     job = {"path": str(path), "device": device, "inner": [*inner], "validation": validation_name()}
     try:
-        return run_child(__name__, job, samples, {})
+        return run_child(_work, job, samples, {})
     except ChildError as error:
         if error.kind != CRASHED or device == "cpu" or not has_driver():
             raise
         no_cuda = f"the run on CUDA crashed: {error}"
     # If this crashes too, the fault is the model's and not the device's.
-    facts, results = run_child(__name__, job | {"device": "cpu"}, samples, {})
+    facts, results = run_child(_work, job | {"device": "cpu"}, samples, {})
     if device == "cuda":
         raise ChildError(no_cuda, NO_DEVICE)
     return facts | {"no_cuda": no_cuda}, results
@@ -56,17 +56,18 @@ def check_export(path: Path) -> None:
 
 
 def measure_export(path: Path, sample: Arrays) -> dict[str, int]:
-    """The number of values in each tensor that the export computes from its inputs, in order."""
-    return dict(run_child(__name__, {"path": str(path)}, [sample], {})[0])
+    """Return the size of each tensor that the export computes from its inputs, in graph order."""
+    return dict(run_child(_work, {"path": str(path)}, [sample], {})[0])
 
 
 def run_variant(path: Path, variant: str, samples: Sequence[Arrays]) -> tuple[Facts, list[Arrays]]:
-    """Run an edited copy of an ONNX file on the CPU: the one for "coverage" or for "rounding"."""
+    """Return the outputs, on the CPU, of an ONNX file edited for "coverage" or for "rounding"."""
     job = {"path": str(path), "variant": variant, "validation": validation_name()}
-    return run_child(__name__, job, samples, {})
+    return run_child(_work, job, samples, {})
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
+    """Run one job in the child process, and return its facts and each sample's results."""
     path = Path(job["path"])
     if "variant" in job:
         session = _variant(job["validation"], path, job["variant"])
@@ -127,6 +128,7 @@ class _Export:
 
 @lru_cache(maxsize=1)
 def _checked_export(validation: str, path: Path) -> _Export:
+    """Check an export and return it. `validation` is only part of the cache's key."""
     _check(path)
     return _Export(path)
 
@@ -165,7 +167,7 @@ def _run_sample(session: Any, sample: Arrays, outputs: list[str]) -> Arrays:
         return run_session(session, sample, outputs)
     except Exception as error:
         shapes = ", ".join(shape_text(values.shape) for values in sample)
-        raise ChildError(f"With inputs of {shapes}: {error}", REJECTED) from None
+        raise ChildError(f"With inputs of {shapes}: {error}", REJECTED) from error
 
 
 def _facts(provider: str, cpu_nodes: list[str], no_cuda: str) -> Facts:
@@ -179,6 +181,7 @@ def _installed_packages() -> list[str]:
 
 
 def _measure(path: Path, sample: Arrays) -> dict[str, int]:
+    """Add a Size node for each tensor that depends on the inputs, and return their results."""
     import onnx
     import onnxruntime
 
@@ -209,7 +212,3 @@ def _measure(path: Path, sample: Arrays) -> dict[str, int]:
     session = ort.open_session(model.SerializeToString(), options)
     sizes = ort.run_session(session, sample, counts) if counts else []
     return dict(zip(names, map(int, sizes), strict=True))
-
-
-if __name__ == "__main__":
-    serve(_work)

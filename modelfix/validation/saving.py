@@ -52,6 +52,7 @@ def save_data(path: Path, evidence: Evidence, witness: Sample | None) -> None:
 
 
 def _chosen(evidence: Evidence, witness: Sample | None) -> Iterator[Sample]:
+    """Yield the samples to record: the witness, the basic ones, and others that fit."""
     room = RECORDED_BYTES
     for sample in dict.fromkeys([*filter(None, [witness]), *evidence.samples]):
         if evidence.source and not sample.want:

@@ -1,4 +1,4 @@
-"""onnxruntime's sessions, and the truth about where they run. For child processes only."""
+"""Open onnxruntime's sessions, and learn on which device they run. For child processes only."""
 
 import ctypes
 import json
@@ -36,7 +36,7 @@ class NoGpu(NoCuda):
 
 
 def read_model(path: Path) -> tuple[onnx.ModelProto, Path]:
-    """A model to edit, and the folder in which its external data really is, links followed."""
+    """Return a model without its external data, and that data's folder, with links followed."""
     model = onnx.load(path, "protobuf", load_external_data=False)
     return model, resolve_data_files(model, path)
 
@@ -52,7 +52,7 @@ def resolve_data_files(model: onnx.ModelProto, path: Path) -> Path:
 
 
 def session_options(folder: Path | None) -> Any:
-    """`folder` has the external data of a model that is given as bytes."""
+    """Return a session's options. `folder` has the external data of a model given as bytes."""
     onnxruntime.set_default_logger_severity(_FATAL)
     options = onnxruntime.SessionOptions()
     # The source runs at the same time, and so may other models.
@@ -64,10 +64,12 @@ def session_options(folder: Path | None) -> Any:
 
 
 def open_session(model: str | bytes, options: Any) -> Any:
+    """Return a session on the CPU, for a model's path or its bytes."""
     return onnxruntime.InferenceSession(model, options, [CPU], enable_fallback=0)
 
 
 def open_on_cuda(model: str | bytes, options: Any) -> Any:
+    """Return a session on CUDA, or raise `NoCuda` with the reason why there is none."""
     if CUDA not in onnxruntime.get_available_providers():
         raise NoCuda("this onnxruntime is built without CUDA: onnxruntime-gpu has it")
     onnxruntime.preload_dlls()
@@ -84,7 +86,7 @@ def open_on_cuda(model: str | bytes, options: Any) -> Any:
 
 
 def require_gpu() -> None:
-    """Ask the driver first, which is quick, and knows best."""
+    """Raise `NoCuda` unless NVIDIA's driver finds a GPU. This is quicker than opening a session."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -122,7 +124,7 @@ def open_and_place(model: str | bytes, options: Any, sample: Arrays) -> tuple[An
 
 
 def run_session(session: Any, sample: Arrays, outputs: Sequence[str]) -> Arrays:
-    """The sample has a value for each input, in their order."""
+    """Return the named `outputs`, or all if none is named. `sample` has an array for each input."""
     feeds = {
         info.name: values.astype(_FLOATS.get(info.type, values.dtype), copy=False)
         for info, values in zip(session.get_inputs(), sample, strict=True)
@@ -135,7 +137,7 @@ def run_session(session: Any, sample: Arrays, outputs: Sequence[str]) -> Arrays:
 
 
 def _as_array(result: Any) -> NDArray[Any]:
-    """Sequences and maps, which classifiers give, are compared by their contents in order."""
+    """Return an output as one array. A classifier's sequence or map gives its contents in order."""
     if isinstance(result, dict):
         return np.array([result[key] for key in sorted(result)], "float32")
     if isinstance(result, list) and result:
@@ -147,6 +149,7 @@ def _as_array(result: Any) -> NDArray[Any]:
 
 @contextmanager
 def _log() -> Iterator[IO[str]]:
+    """Yield a file that captures the errors that onnxruntime logs in this context."""
     stderr = os.dup(2)
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         os.dup2(log.fileno(), 2)

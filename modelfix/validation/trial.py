@@ -20,9 +20,10 @@ Result = tuple[Facts, list[Arrays]]
 
 @dataclass(frozen=True)
 class OnnxFile:
-    """A graph that can be read for samples.
+    """An ONNX file whose graph shows which samples are worth trying.
 
-    `inputs` has the feed for each of its inputs, and `outputs` its output for each fetch.
+    `inputs` has the index of the feed for each of its inputs. `outputs` has the index of its
+    output for each fetch.
     """
 
     path: Path
@@ -33,10 +34,11 @@ class OnnxFile:
 
 @dataclass(frozen=True)
 class Trial:
-    """The feeds are in the order of the export's inputs. `graph` is the source's.
+    """An export and its reference, with all that is needed to run both on the same samples.
 
-    Of an export that `is_foreign`, nobody knows which tensor is which, nor that it has no input for
-    a constant feed: those that it has are `open_constants`.
+    The feeds are in the order of the export's inputs. `graph` is the source's. An export that
+    `is_foreign` was not made by this run, so its inner tensors are not matched with the source's.
+    It may also have inputs for constant feeds, whose names are the `open_constants`.
     """
 
     path: Path
@@ -67,35 +69,47 @@ class Trial:
         return self.is_foreign or all(probe.decisive for probe in self.probes)
 
     def is_open(self, feed: Feed) -> bool:
+        """Return whether the export has an input for this feed."""
         return feed.constant is None or feed.name in self.open_constants
 
     def open_inputs(self, sample: Arrays) -> Arrays:
+        """Return the arrays of a sample for which the export has inputs."""
         return [x for x, feed in zip(sample, self.feeds, strict=True) if self.is_open(feed)]
 
     def export(self, samples: Sequence[Arrays], probes: Sequence[Probe] = ()) -> Result:
+        """Return the export's facts, and each sample's outputs followed by the `probes`."""
         return self.export_at(samples, [probe.onnx_name for probe in probes])
 
     def export_at(self, samples: Sequence[Arrays], names: Sequence[str]) -> Result:
+        """Return the same as `export`, for inner tensors that are given by their ONNX names."""
         return run_export(self.path, self.device, [*map(self.open_inputs, samples)], names)
 
     def measure(self, sample: Arrays) -> dict[str, int]:
+        """Return the number of values in each tensor that the export computes from a sample."""
         return measure_export(self.path, self.open_inputs(sample))
 
     def source(
         self, samples: Sequence[Arrays], probes: Sequence[Probe] = (), fed: bool = False
     ) -> Result:
-        """If the probes are `fed`, each sample ends with the values that their readers get."""
+        """Return the source's facts, and each sample's outputs followed by the `probes`.
+
+        If the probes are `fed`, each sample ends with the values that their readers get.
+        """
         return self.source_at(samples, [probe.place for probe in probes], fed)
 
     def source_at(self, samples: Sequence[Arrays], inner: list[Place], fed: bool = False) -> Result:
+        """Return the same as `source`, for inner tensors that are given by their places."""
         if not self.reference:
             raise ChildError("there is no source", NO_SOURCE)
-        feeds = [feed.place for feed in self.feeds] + inner * fed
+        feeds = [feed.place for feed in self.feeds]
+        if fed:
+            feeds += inner
         return self.reference.run(feeds, [fetch.place for fetch in self.fetches], samples, inner)
 
     def both(
         self, samples: Sequence[Arrays], probes: Sequence[Probe] = ()
     ) -> tuple[Future[Result], Future[Result]]:
+        """Run the export and the source at the same time, and return their finished futures."""
         return side_by_side(
             lambda: self.export(samples, probes), lambda: self.source(samples, probes)
         )
@@ -104,7 +118,7 @@ class Trial:
 def side_by_side(
     export: Callable[[], Outcome], source: Callable[[], Outcome]
 ) -> tuple[Future[Outcome], Future[Outcome]]:
-    """Call both functions at the same time, and return once both are done."""
+    """Call both functions at the same time, and return their futures once both are done."""
     pool = ThreadPoolExecutor(2)
     ours, theirs = (pool.submit(copy_context().run, each) for each in (export, source))
     # After Ctrl-C nothing may wait for the children: `time_limit` ends them.

@@ -1,4 +1,4 @@
-"""From the evidence to a verdict that claims no more than it shows."""
+"""Validate an export, and give a verdict that claims no more than the evidence shows."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -61,7 +61,11 @@ class Proof:
 
 
 def validate(trial: Trial, sizes: Sizes, options: Options, recording: Recording | None) -> Proof:
-    with time_limit(options.time_limit):
+    """Return the proof of an export, or raise `Refusal` if it does not run.
+
+    `sizes` has the inputs once for each set of shapes that is to be tried.
+    """
+    with time_limit(options.time_limit, options.debug) as internal_errors:
         reading = _read(trial)
         sampler = Sampler(sizes[0], reading.domains, options.seed)
         sizes, findings = (sizes, []) if recording else settle_sizes(trial, sampler, sizes)
@@ -72,8 +76,10 @@ def validate(trial: Trial, sizes: Sizes, options: Options, recording: Recording 
             witness = find_witness(evidence, exploration.cost) if evidence.failed else None
         except ChildError as error:
             if error.kind == NO_DEVICE:
-                raise Refusal(faults.WRONG_OPTION.unfixed(f"--device cuda: {error}")) from None
-            raise Refusal(mismatches.does_not_run(trial, error, bool(recording))) from None
+                finding = faults.WRONG_OPTION.unfixed(f"--device cuda: {error}")
+            else:
+                finding = mismatches.does_not_run(trial, error, bool(recording))
+            raise Refusal(finding, *_unreported(internal_errors, [finding], options)) from None
         proof = _judge(evidence, witness, exploration.unreached())
     proof.findings.extend([*findings, *_size_warnings(evidence)])
     # The source's answers are right even where the export is not.
@@ -83,7 +89,23 @@ def validate(trial: Trial, sizes: Sizes, options: Options, recording: Recording 
             proof.files.append(str(options.save_data))
         except Refusal as refusal:
             proof.findings.extend(refusal.findings)
+    proof.findings.extend(_unreported(internal_errors, proof.findings, options))
     return proof
+
+
+def _unreported(errors: list[str], findings: list[Finding], options: Options) -> list[Finding]:
+    """Return, under `--debug`, a note for each internal error of a child that no finding shows.
+
+    Many runs are optional, such as the search for the first divergence, and may fail unnoticed.
+    """
+    if not options.debug:
+        return []
+    shown = "\n".join(finding.message for finding in findings)
+    return [
+        faults.INTERNAL_ERROR.unfixed(f"a run in a child process failed: {error}", severity="note")
+        for error in dict.fromkeys(errors)
+        if error not in shown
+    ]
 
 
 def _read(trial: Trial) -> Reading:
@@ -99,13 +121,17 @@ def _read(trial: Trial) -> Reading:
 
 
 def _size_warnings(evidence: Evidence) -> Iterator[Finding]:
+    """Yield a warning for each other input size that the source refused."""
     first, *others = (sample for sample in evidence.tried if sample.is_basic)
-    for sample in others if first.want and not evidence.recording else ():
+    if not first.want or evidence.recording:
+        return
+    for sample in others:
         if sample.source_error and sample.recipe.shapes != first.recipe.shapes:
             yield refused_by_source(first.recipe.inputs, sample.recipe.inputs)
 
 
 def _judge(evidence: Evidence, witness: Witness | None, unreached: list[Unreached]) -> Proof:
+    """Return the verdict on the evidence, with its report and findings."""
     trial, options = evidence.trial, evidence.options
     worst = evidence.worst_differences()
     empty, still = empty_outputs(evidence), constant_outputs(evidence)
@@ -181,6 +207,7 @@ def _shapes(trial: Trial, sample: Sample) -> dict[str, tuple[int, ...]]:
 
 
 def _location(evidence: Evidence, failed: dict[int, Difference]) -> Location:
+    """Return the first node that differs or, if none is found, the first output that does."""
     trial, differing = evidence.trial, [sample for sample in evidence.samples if not sample.passed]
     location = Location()
     if evidence.source and evidence.samples and (differing or not failed):
@@ -194,6 +221,7 @@ def _location(evidence: Evidence, failed: dict[int, Difference]) -> Location:
 
 
 def _exercise_warnings(evidence: Evidence, idle: list[int], dull: list[int]) -> Iterator[Finding]:
+    """Yield warnings for outputs that never changed (`idle`) or hardly did (`dull`)."""
     trial = evidence.trial
     if names := [trial.fetches[place].name for place in idle]:
         message = (
@@ -239,13 +267,15 @@ def _notes(trial: Trial, evidence: Evidence, options: Options) -> Iterator[str]:
             )
     if evidence.source.get("float16") and options.rtol is None:
         yield f"The tolerance is {FLOAT16_RTOL:g} of the largest value, since the model is float16"
-    yield from recording.notes if recording else ()
+    if recording:
+        yield from recording.notes
     yield from (note for sample in evidence.samples for note in sample.notes)
     for reason, count in evidence.dropped.items():
         yield f"Left out {counted(count, 'sample')} {reason}"
 
 
 def _warnings(trial: Trial, evidence: Evidence, options: Options) -> Iterator[Finding]:
+    """Yield a finding for each reason why the outputs were not compared, or prove nothing."""
     if not evidence.samples:
         message = (
             f"none of the {counted(len(evidence.tried), 'sample')} was left to compare\n"

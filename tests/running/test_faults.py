@@ -55,7 +55,7 @@ def test_a_hang_and_a_crash_each_fail_one_model_of_a_batch():
 
     def abort_the_worker(step):
         if step == "b-crashes.onnx: validating":
-            at_work(".core.processes")[0].send_signal(signal.SIGABRT)
+            at_work(".running.jobs")[0].send_signal(signal.SIGABRT)
 
     report = modelfix.repair(
         "zoo", out_dir="out", config="modelfix.toml", progress=abort_the_worker

@@ -18,7 +18,7 @@ class Reference(Protocol):
         samples: Sequence[Arrays],
         inner: Sequence[Place] = (),
     ) -> tuple[Facts, list[Arrays]]:
-        """The outputs for each sample, followed by the `inner` tensors.
+        """Return facts about the run, and each sample's `outputs` followed by `inner`.
 
         An inner tensor is given as its node computes it, even if its readers are fed another value.
         The facts are the framework's `name`, the `edits` made to the graph, and `float16`.
@@ -28,4 +28,4 @@ class Reference(Protocol):
 @runtime_checkable
 class HasOtherKernels(Protocol):
     def with_other_kernels(self) -> Reference:
-        """The same framework, rounding in another order."""
+        """Return a reference in the same framework whose kernels round differently."""

@@ -1,18 +1,20 @@
 """The reference for MXNet models: real MXNet, running the original files in a child process.
 
-The child process runs this module as its main program.
+`MXNetReference` is the parent's side, and `_work` runs in the child process.
 """
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from modelfix.core.interface import Place
-from modelfix.validation.child import Arrays, ChildError, Facts, run_child, serve
+from modelfix.validation.child import Arrays, ChildError, Facts, run_child
 from modelfix.validation.references import NOT_INSTALLED
 from modelfix.validation.references.keys import Renames, find_keys
 from modelfix.validation.references.mxnet.edits import EditedSymbol
@@ -73,9 +75,24 @@ class MXNetReference:
             "cuts": self.cuts,
             "places": [feeds, outputs, inner],
         }
-        return run_child(
-            __name__, job, samples, ENVIRONMENT | (ZEROED_MEMORY if self.has_subgraphs else {})
-        )
+        environment = dict(ENVIRONMENT)
+        if self.has_subgraphs:
+            environment |= ZEROED_MEMORY
+        # The OpenBLAS in MXNet's wheel takes a newer CPU for a Pentium 4: four times slower.
+        if "OPENBLAS_CORETYPE" not in os.environ and _runs_haswell_kernels():
+            environment["OPENBLAS_CORETYPE"] = "Haswell"
+        return run_child(_work, job, samples, environment)
+
+
+@cache
+def _runs_haswell_kernels() -> bool:
+    """Return whether Linux says that the CPU has AVX2 and FMA."""
+    try:
+        with Path("/proc/cpuinfo").open() as file:
+            flags = next((line.split() for line in file if line.startswith("flags")), [])
+    except OSError:
+        return False
+    return {"avx2", "fma"} <= {*flags}
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
@@ -167,7 +184,3 @@ def _weights(mxnet: MXNet, path: str) -> dict[str, Handle]:
         mxnet.use_numpy_shapes(file.read(28)[24:] == NUMPY_MODE_ARRAY)
     named = mxnet.load(path).items()
     return {name[4:] if name[:4] in ("arg:", "aux:") else name: array for name, array in named}
-
-
-if __name__ == "__main__":
-    serve(_work)

@@ -1,6 +1,6 @@
 """The reference for ONNX models: onnxruntime's CPU provider, running the original file.
 
-It works in a child process, which runs this module as its main program.
+`OnnxReference` is the parent's side, and `_work` runs in the child process.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from typing import Any
 from uuid import uuid4
 
 from modelfix.core.interface import Place
-from modelfix.validation.child import Arrays, Facts, run_child, serve
+from modelfix.validation.child import Arrays, Facts, run_child
 from modelfix.validation.references.reuse import last_loaded
 
 # Every onnxruntime that modelfix allows reads these, and all between them.
@@ -43,7 +43,7 @@ class OnnxReference:
     ) -> tuple[Facts, list[Arrays]]:
         """Return facts about the run, and each sample's `outputs` followed by `inner`."""
         job = vars(self) | {"path": str(self.path), "places": [feeds, outputs, inner]}
-        return run_child(__name__, job, samples, {})
+        return run_child(_work, job, samples, {})
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
@@ -119,7 +119,3 @@ def _opsets(model: Any, stated: int | None) -> Iterator[tuple[int | None, int | 
     # The opset may be too new for onnxruntime. An older one needs converting if operators changed.
     for older in range(own - 1, _NEWEST_SAFE_OPSET - 1, -1):
         yield (older, None) if changed <= older else (own, older)
-
-
-if __name__ == "__main__":
-    serve(_work)

@@ -1,6 +1,6 @@
 """The reference for TensorFlow models: real TensorFlow, running the original files.
 
-This module is also the program of the child process that does so.
+`TensorFlowReference` is the parent's side, and `_work` runs in the child process.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import numpy as np
 
 from modelfix.core.imports import import_quickly
 from modelfix.core.interface import Place
-from modelfix.validation.child import Arrays, Facts, run_child, serve
+from modelfix.validation.child import Arrays, Facts, run_child
 from modelfix.validation.references.keys import Renames
 from modelfix.validation.references.reuse import last_loaded
 
@@ -62,7 +62,7 @@ class TensorFlowReference:
         job = asdict(self) | {"places": [[feeds[number] for number in kept], outputs, inner]}
         kernels = {"TF_ENABLE_ONEDNN_OPTS": str(int(self.uses_onednn))}
         given = [[sample[number] for number in kept] for sample in samples]
-        return run_child(__name__, job, given, ENVIRONMENT | kernels)
+        return run_child(_work, job, given, ENVIRONMENT | kernels)
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
@@ -123,7 +123,3 @@ def _plain(value: Any) -> Any:
     return (
         np.char.decode(array.astype(bytes), errors="replace") if array.dtype.kind in "OS" else array
     )
-
-
-if __name__ == "__main__":
-    serve(_work)
