@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from modelfix import pipeline
+from modelfix.formats.base import Format
 from modelfix.formats.mxnet.operators.families import LOWERINGS
 from modelfix.validation.references.mxnet import reference
 from modelfix.validation.samples import exploration
@@ -93,11 +93,11 @@ def test_an_invalid_export_is_rejected(spoil):
 
 
 def test_a_wrong_transform_is_caught_since_the_reference_runs_the_original(monkeypatch):
-    def swap_heads(model, options):
+    def swap_heads(self, model, options):
         model.graph.outputs.reverse()
         return []
 
-    monkeypatch.setattr(pipeline, "transform", swap_heads)
+    monkeypatch.setattr(Format, "transform", swap_heads)
     assert validated(save(sym.Group([sym.sin(DATA), sym.cos(DATA)]))).verdict == "failed"
 
 
