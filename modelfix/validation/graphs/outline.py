@@ -46,7 +46,7 @@ SIZE_INPUTS = {
     "Range": (0, 1, 2),
     "Resize": (1, 2, 3),
 }
-_SELECTIONS = operators("NonZero Compress NonMaxSuppression Unique If Loop")
+_SELECTIONS = operators("NonZero Compress NonMaxSuppression Unique If")
 _MEASURES = operators("Shape Size")
 _SMALL_VALUES = 2**16
 
@@ -157,12 +157,10 @@ class Outline:
     def _edges(self) -> dict[str, list[tuple[str, list[str]]]]:
         edges = defaultdict(list)
         for node in self.nodes:
-            bodies = subgraphs(node)
-            reads = [*node.input, *(info.name for body in bodies for info in body.output)]
-            made = [*node.output, *(info.name for body in bodies for info in body.input)]
-            edge = node.op_type, [*filter(None, made)]
-            for name in reads[: 1 if node.op_type == "CastLike" else None]:
-                edges[name].append(edge)
+            for reads, made in _flows(node):
+                edge = node.op_type, [*filter(None, made)]
+                for name in reads:
+                    edges[name].append(edge)
         return edges
 
     def _values(self, tensor: TensorProto, largest: int) -> NDArray[Any] | None:
@@ -208,8 +206,28 @@ def _nodes(graph: GraphProto) -> Iterator[NodeProto]:
         yield node
 
 
+def _flows(node: NodeProto) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield groups of the tensors that a node reads, each with the tensors that follow from it."""
+    bodies = subgraphs(node)
+    inner_inputs = [info.name for body in bodies for info in body.input]
+    inner_outputs = [info.name for body in bodies for info in body.output]
+    if node.op_type == "CastLike":
+        yield [node.input[0]], [*node.output]
+    elif node.op_type != "Loop":
+        yield [*node.input, *inner_outputs], [*node.output, *inner_inputs]
+    else:
+        # A loop's values do not mix, so its counter does not follow the data beside it.
+        yield _size_setters(node), [*node.output, *inner_inputs[:2]]
+        for port, result in enumerate(node.output):
+            carried = slice(port + 2, port + 3)
+            reads = [*node.input[carried], *inner_outputs[port + 1 : port + 2]]
+            yield reads, [result, *inner_inputs[carried]]
+
+
 def _size_setters(node: NodeProto) -> list[str]:
     """Return the inputs of a node whose values can change the shape of its result."""
+    if node.op_type == "Loop":
+        return [*node.input[:2], *(body.output[0].name for body in subgraphs(node))]
     if node.op_type in _SELECTIONS:
         return [*node.input]
     if node.op_type in ("Slice", "Reshape", "TopK", "Split"):

@@ -130,7 +130,11 @@ def _log1p(make: Formula, node: Node) -> None:
     (x,) = node.inputs
     shifted = make("AddV2", x, 1)
     kept = make("Sub", shifted, 1)
-    exact = make("Mul", make("Log", shifted), make("RealDiv", x, kept))
+    # Where nothing was rounded the ratio is 1, also for infinity, where the division gives NaN.
+    ratio = make(
+        "SelectV2", make("Equal", kept, x), make.constant(1, type_of(x)), make("RealDiv", x, kept)
+    )
+    exact = make("Mul", make("Log", shifted), ratio)
     make.result("SelectV2", make("Equal", kept, 0), x, exact)
 
 

@@ -237,3 +237,10 @@ def test_which_of_two_equal_nodes_stays_is_the_same_every_time():
     for name in "abc":
         repair("model.pb", out_dir=name)
     assert len({Path(name, "model.onnx").read_bytes() for name in "abc"}) == 1
+
+
+def test_log1p_is_precise_near_zero_and_keeps_infinity():
+    with frozen():
+        tf.math.log1p(data(None), name="y")
+    x = np.float32([1e-9, 1e-4, 3, np.inf])
+    np.testing.assert_allclose(run_onnx(verified("model.pb"), x=x)[0], np.log1p(x), rtol=1e-6)
