@@ -64,12 +64,16 @@ def validate(*paths: AnyPath, **options: Unpack[ValidateOptions]) -> Report:
 
 
 def inspect(
-    path: AnyPath, *, params: AnyPath | None = None, progress: Callable[[str], None] | None = None
+    path: AnyPath,
+    *,
+    params: AnyPath | None = None,
+    progress: Callable[[str], None] | None = None,
+    debug: bool = False,
 ) -> Inspection:
     """Return what one model holds. Raise `Refusal` if it cannot be read."""
     from modelfix.running.inspection import inspect_model
 
-    return inspect_model(Path(path), Path(params) if params else None, progress or _silence)
+    return inspect_model(Path(path), Path(params) if params else None, progress or _silence, debug)
 
 
 def explain(rule: str | None = None) -> tuple[Rule, ...]:

@@ -176,7 +176,7 @@ def test_the_words_do_not_depend_on_docstrings(words):
     assert stripped == plain
 
 
-@pytest.mark.parametrize("command", ["repair", "check"])
+@pytest.mark.parametrize("command", ["repair", "check", "inspect"])
 def test_debug_shows_the_traceback_of_an_internal_error(command, monkeypatch):
     monkeypatch.setattr("modelfix.pipeline.Run.analyse", lambda run: 1 / 0)
     quiet, debugged = run(command, MODEL), run(command, MODEL, "--debug")

@@ -39,6 +39,7 @@ REPORT = Flag("--report", "FILE", help="Write the report here, and print it as t
 AsFormat = Annotated[Format, option(FORMAT)]
 ReportFile = Annotated[Path | None, option(REPORT)]
 Params = Annotated[Path | None, option(all_declarations()["params"].flag)]
+Debug = Annotated[bool, option(all_declarations()["debug"].flag)]
 Paths = Annotated[
     list[Path] | None,
     typer.Argument(
