@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from modelfix.core.findings import Finding, Refusal
 from modelfix.core.graph import Model, Role
 from modelfix.core.interface import Destination, Inference, Lowered, Progress
 from modelfix.core.options import Options
+from modelfix.core.processes import debug_advice
 from modelfix.core.results import Assumption, Details, LayerError, ModelReport, Validation, Verdict
 from modelfix.core.weight_faults import weight_faults
 from modelfix.formats import format_of, model_name
@@ -183,10 +183,7 @@ class Run:
             message = f"{error}\n{advice}"
             self.findings.append(faults.CANNOT_WRITE.unfixed(message))
         except Exception as error:
-            advice = "Please report this, with the traceback that --debug shows"
-            if self.options.debug:
-                advice = "".join(traceback.format_exception(error)).rstrip()
-            message = f"{type(error).__name__}: {error}\n{advice}"
+            message = f"{type(error).__name__}: {error}\n{debug_advice(error, self.options.debug)}"
             self.findings.append(faults.INTERNAL_ERROR.unfixed(message))
 
     def report(self, errors: list[Finding]) -> ModelReport:

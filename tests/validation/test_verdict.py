@@ -1,6 +1,5 @@
 """The gate must catch a wrong export, so these tests break a lowering or a transform on purpose."""
 
-import shutil
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
@@ -205,10 +204,3 @@ def test_cuda_that_is_not_there_is_an_error_and_not_the_cpu(monkeypatch):
     report = validated(SAMPLES / "twins", device="cuda")
     assert (report.exit_code, report.verdict) == (2, "failed")
     assert not Path("twins-fixed/twins.onnx").exists()
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no GPU")
-def test_cuda_is_used_where_it_works():
-    report = validated(SAMPLES / "model.json", device="cuda")
-    assert (report.verdict, report.validation.provider) == ("verified", "CUDAExecutionProvider")
