@@ -243,8 +243,8 @@ INTERNAL_ERROR = Rule(
     "internal-error",
     """modelfix met something that it did not foresee.
 
-Nothing was exported. Please report the traceback that `--debug` shows, with the model's graph if
-you can share it.""",
+As an error, it stops the export. As a note, it stopped only an optional step. Please report the
+traceback that `--debug` shows, with the model's graph if you can share it.""",
 )
 CRASHED = Rule(
     "MF902",

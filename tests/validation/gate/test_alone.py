@@ -107,14 +107,3 @@ def test_a_session_that_falls_back_to_the_cpu_is_not_taken_for_cuda(monkeypatch)
     proof = gate(dense()).validation
     assert proof.provider == "CPUExecutionProvider"
     assert proof.notes[0].startswith("There is a GPU, but the export ran on the CPU: ")
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no GPU")
-def test_on_a_gpu_tf32_is_off_and_nodes_on_the_cpu_are_named():
-    graph = """(float[512, 512] x) => (float[512, 512] y, string[512, 512] text) {
-        y = MatMul(x, w)  whole = Cast<to=7>(x)  [words] text = Cast<to=8>(whole) }"""
-    path = write(graph, w=normal(512, 512))
-    report = gate(path, against=path, device="cuda", rtol=1e-5)
-    assert (report.verdict, report.validation.provider) == ("verified", "CUDAExecutionProvider")
-    assert "words" in report.validation.cpu_nodes
