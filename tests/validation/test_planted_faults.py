@@ -352,7 +352,7 @@ def a_reused_name_is_read_as_its_first_definition():
 @case("modelfix.formats.onnx.transforms.versions.SILENT_CHANGES", {})
 def a_missing_opset_is_guessed_where_it_matters():
     return onnx_file([helper.make_node("Softmax", ["x"], ["y"], axis=1)], opset=None), {
-        "refused": True
+        "sound": "failed"
     }
 
 
