@@ -1,4 +1,7 @@
-"""The source frameworks, running the original files. They share no code with the other stages."""
+"""The source frameworks, running the original files. They share no code with the other stages.
+
+Each format has a package here. It is told what the user stated, and decides the rest by itself.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable

@@ -1,5 +1,7 @@
 """Whole networks with seeded weights, exported with no flags. Needs the extra `zoo`."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -60,7 +62,9 @@ def test_gluon(name):
 
 def gluoncv_model(name, **options):
     np.float, np.int = float, int  # Gone from numpy 1.24 on, and GluonCV uses them.
-    from gluoncv import model_zoo
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "torch", None)  # GluonCV refuses to import beside torch 2.
+        from gluoncv import model_zoo
 
     return model_zoo.get_model(name, pretrained=False, **options)
 

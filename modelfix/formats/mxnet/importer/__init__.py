@@ -1,4 +1,7 @@
-"""MXNet's symbol JSON and `.params`, read and written without MXNet."""
+"""MXNet's symbol JSON and `.params`, read and written without MXNet.
+
+`load` is the entry. The modules beside it locate, parse and write the two files.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,4 +1,7 @@
-"""Cut an MXNet graph between its inputs and outputs, leaving out labels and losses."""
+"""Cut an MXNet graph between its inputs and outputs, leaving out labels and losses.
+
+What only inference allows belongs here, and what leaves a model trainable in `transforms`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""ONNX files, read with onnx's own messages, however broken their graph is."""
+"""ONNX files, read with onnx's own messages, however broken their graph is.
+
+`load` is the entry. The modules beside it resolve names, read tensors and write the file back.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress

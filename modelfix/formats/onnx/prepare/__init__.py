@@ -1,4 +1,7 @@
-"""Cut an ONNX graph as the flags ask. Without flags, the graph stays whole."""
+"""Cut an ONNX graph as the flags ask. Without flags, the graph stays whole.
+
+`foreign` does the same for an export that `validate` is given, which is never repaired.
+"""
 
 import copy
 import difflib

@@ -1,4 +1,8 @@
-"""From a training graph to a copy that only infers: cut, frozen, without branches and dropout."""
+"""From a training graph to a copy that only infers: cut, frozen, without branches and dropout.
+
+`prepare` is the entry, and each module beside it is one step on a `Draft`. What leaves a model
+trainable belongs in `transforms`.
+"""
 
 import shlex
 from dataclasses import replace
