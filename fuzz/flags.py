@@ -5,7 +5,7 @@ from pathlib import Path
 
 import modelfix
 from modelfix.core.faults import INTERNAL_ERROR
-from modelfix.core.options import parse_constants, parse_pairs
+from modelfix.core.flags import parse_constants, parse_pairs
 
 MODEL = Path(__file__).parents[1] / "samples/model.json"
 SEEDS = [

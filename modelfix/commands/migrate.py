@@ -9,7 +9,7 @@ from rich.console import Console
 
 from modelfix.commands.flags import AsFormat, Format, ReportFile, option
 from modelfix.commands.output import chosen_format, clear_errors, deliver
-from modelfix.core.options import Flag
+from modelfix.core.flags import Flag
 from modelfix.core.results import Migration
 
 HELP = "Port Horovod code to BytePS. Prints a diff; --write applies it."

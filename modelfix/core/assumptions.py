@@ -7,7 +7,9 @@ from pathlib import Path
 
 from modelfix.core.faults import ASSUMPTION
 from modelfix.core.findings import Finding
-from modelfix.core.options import InputRequest, Options, parse_constants, parse_pairs
+from modelfix.core.flags import parse_constants, parse_pairs
+from modelfix.core.input_request import InputRequest
+from modelfix.core.options import Options
 from modelfix.core.results import Assumption
 
 WORDS_SHOWN = 24

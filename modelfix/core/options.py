@@ -5,17 +5,16 @@ the settings and docs/flags.md all follow from that. To add one, put a key in th
 commands that take it, and a field of the same name, with its default, in `Options`.
 """
 
-import json
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from types import GenericAlias, NoneType, UnionType
-from typing import Annotated, Any, Literal, TypedDict, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from modelfix.core.findings import UsageError
+from modelfix.core.flags import Declaration, Flag, declared_in, parse_constants
+from modelfix.core.input_request import InputRequest
 
 AnyPath = str | PathLike[str]
 Device = Literal["auto", "cpu", "cuda"]
@@ -25,65 +24,6 @@ DEFAULT_TIMEOUT = 1800
 LONGEST_TIMEOUT = 10**6
 LARGEST_EFFORT = 100
 OPSETS = range(13, 22)
-INPUT_DTYPES = ("bool", "float16", "float32", "float64", "int8", "int32", "int64", "uint8")
-
-
-def parse_pairs(flag: str, texts: list[str]) -> dict[str, str]:
-    """Return the `LEFT=RIGHT` values of a repeatable flag as a dictionary."""
-    pairs: dict[str, str] = {}
-    for text in texts:
-        left, equals, right = text.partition("=")
-        if not equals:
-            raise UsageError(f"{flag} {text}: expected two parts with = between them")
-        if pairs.setdefault(left, right) != right:
-            raise UsageError(f"{flag} gives {left} twice")
-    return pairs
-
-
-def parse_constants(texts: list[str]) -> dict[str, Any]:
-    """Return the number or list that each `--set NAME=VALUE` gives to its name."""
-    try:
-        pairs = parse_pairs("--set", texts).items()
-        # In lower case, JSON also reads Python's True and False.
-        return {name: json.loads(value.lower()) for name, value in pairs}
-    except json.JSONDecodeError as error:
-        raise UsageError(
-            f"--set: {error.doc!r} is no number or list, like 0, false or [1,2]"
-        ) from None
-
-
-@dataclass(frozen=True)
-class Flag:
-    """How an option appears on the command line, in the settings and in the manual."""
-
-    # As "-j --jobs". A switch named --no-... sets its keyword to False.
-    names: str
-    metavar: str | None = None
-    _: KW_ONLY
-    help: str
-    # The text for docs/flags.md, in Markdown, where that says more than `help`.
-    manual: str | None = None
-    # "anywhere" includes a model's own table, "general" does not, and None makes it no setting.
-    setting: Literal["anywhere", "general"] | None = "anywhere"
-    # Reads a dictionary from the command line, if its values are not plain strings.
-    parse: Callable[[list[str]], Any] | None = None
-    # The field of `Options`, if its name is not the keyword's.
-    field: str | None = None
-    # The wording for `validate --help`, if the flag means something else there.
-    in_validate: "Flag | None" = None
-
-    @property
-    def name(self) -> str:
-        """Return the long name, with its dashes."""
-        return self.names.split()[-1]
-
-    @property
-    def setting_name(self) -> str:
-        return self.name.removeprefix("--")
-
-    @property
-    def is_negative(self) -> bool:
-        return self.name.startswith("--no-")
 
 
 class CommonOptions(TypedDict, total=False):
@@ -350,84 +290,16 @@ _COMMANDS = {
 }
 
 
-@dataclass(frozen=True)
-class Declaration:
-    """One option: its keyword in the API, its flag, and the type of its value.
-
-    `kind` is bool, int, float, str, Path, list[str], a dict[str, ...] or a Literal of strings.
-    """
-
-    keyword: str
-    flag: Flag
-    kind: Any
-
-
 @cache
 def declarations(command: str) -> dict[str, Declaration]:
     """Return a command's options that have a flag, by keyword, in the order of its `--help`."""
     keywords, order = _COMMANDS[command]
-    hints = get_type_hints(keywords, include_extras=True)
-    found = {}
-    for keyword in dict.fromkeys([*order.split(), *hints]):
-        if get_origin(hints.get(keyword)) is Annotated:
-            hint, flag = get_args(hints[keyword])
-            found[keyword] = Declaration(keyword, flag, _kind(hint))
-    return found
+    return declared_in(keywords, order.split())
 
 
 def all_declarations() -> dict[str, Declaration]:
     """Return the options of all three commands, by keyword."""
     return {key: each for command in _COMMANDS for key, each in declarations(command).items()}
-
-
-def _kind(hint: Any) -> Any:
-    """Return the concrete type behind a keyword's hint, which may be abstract or allow None."""
-    members = set(get_args(hint)) - {NoneType}
-    if PathLike[str] in members:
-        return Path
-    if get_origin(hint) in (Union, UnionType):
-        (member,) = members
-        return _kind(member)
-    if get_origin(hint) is Sequence:
-        return list[str]
-    if get_origin(hint) is Mapping:
-        return GenericAlias(dict, get_args(hint))
-    return hint
-
-
-@dataclass(frozen=True)
-class InputRequest:
-    """One `--input`. In `sizes`, a string names a free size and None leaves it to the model."""
-
-    name: str
-    sizes: tuple[int | str | None, ...] | None = None
-    dtype: str | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> "InputRequest":
-        """Return the request that `NAME[=DIMS[:DTYPE]]` describes."""
-        name, equals, description = text.rpartition("=")
-        if not equals:
-            return cls(text)
-        sizes, _, dtype = description.partition(":")
-        if dtype and dtype not in INPUT_DTYPES:
-            raise UsageError(f"--input {text}: the type must be one of {', '.join(INPUT_DTYPES)}")
-        parts = sizes.strip("()[], ").split(",")
-        parsed = tuple(_size(part.strip(), text) for part in parts) if sizes else None
-        return cls(name, parsed, dtype or None)
-
-
-def _size(part: str, text: str) -> int | str | None:
-    if part in ("-1", "?", "None"):
-        return None
-    if re.fullmatch("[1-9][0-9]{0,9}", part):
-        return int(part)
-    if part.isidentifier():
-        return part
-    raise UsageError(
-        f"--input {text}: {part!r} is no size. Give positive numbers, or names for free sizes, "
-        "between commas: data=N,3,224,224"
-    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from modelfix.core.findings import UsageError
-from modelfix.core.options import Declaration, Flag, all_declarations
+from modelfix.core.flags import Declaration, Flag
+from modelfix.core.options import all_declarations
 from modelfix.running.discovery import Found, find_models, identity
 
 SCHEMA = 1

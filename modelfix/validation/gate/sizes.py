@@ -8,8 +8,8 @@ import numpy as np
 
 from modelfix.core.faults import FIXED_SIZE, WRONG_OPTION
 from modelfix.core.findings import Finding, Refusal, counted, listed, shape_text
+from modelfix.core.input_request import InputRequest
 from modelfix.core.interface import Feed, Inference, Lowered, SampleInput
-from modelfix.core.options import InputRequest
 from modelfix.core.results import TensorInfo
 from modelfix.validation.gate.matching import plain
 

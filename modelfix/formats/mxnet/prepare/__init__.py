@@ -9,9 +9,10 @@ from dataclasses import replace
 from modelfix.core.faults import RANDOM_AT_INFERENCE, WRONG_OPTION
 from modelfix.core.findings import Finding, Refusal, listed
 from modelfix.core.graph import Graph, Model, Node, Role, Value, downstream, upstream
+from modelfix.core.input_request import InputRequest
 from modelfix.core.interface import Feed, Fetch, Inference, Place
 from modelfix.core.lookup import Lookup
-from modelfix.core.options import InputRequest, Options
+from modelfix.core.options import Options
 from modelfix.core.results import Assumption
 from modelfix.formats.mxnet.graph.kinds import canonical, current_attributes
 from modelfix.formats.mxnet.graph.training import (

@@ -12,8 +12,9 @@ from onnx import ValueInfoProto, defs
 from modelfix.core.faults import RANDOM_AT_INFERENCE, UNSUPPORTED_OPERATOR, WRONG_OPTION
 from modelfix.core.findings import Finding, Refusal, Severity, listed
 from modelfix.core.graph import Graph, Node, Role, Value
+from modelfix.core.input_request import InputRequest
 from modelfix.core.interface import Feed, Fetch, Inference, Place
-from modelfix.core.options import InputRequest, Options
+from modelfix.core.options import Options
 from modelfix.formats.onnx.graph.kinds import draws, reached
 from modelfix.formats.onnx.graph.records import (
     GraphRecord,

@@ -9,8 +9,8 @@ import numpy as np
 from modelfix.core.faults import INPUT_SHAPE, WRONG_OPTION
 from modelfix.core.findings import Refusal, shape_text
 from modelfix.core.graph import Graph, Node, PartialShape, Role, Value
+from modelfix.core.input_request import InputRequest
 from modelfix.core.interface import Feed, Place
-from modelfix.core.options import InputRequest
 from modelfix.formats.tensorflow.graph.constants import Constants
 from modelfix.formats.tensorflow.graph.editing import (
     Editor,

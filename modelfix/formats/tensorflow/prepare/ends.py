@@ -7,8 +7,9 @@ from typing import Any
 from modelfix.core.faults import INPUT_SHAPE, WRONG_OPTION
 from modelfix.core.findings import Finding, Refusal, listed
 from modelfix.core.graph import Graph, Node, Value
+from modelfix.core.input_request import InputRequest
 from modelfix.core.lookup import Lookup
-from modelfix.core.options import InputRequest, Options
+from modelfix.core.options import Options
 from modelfix.formats.tensorflow.graph.library import definition
 from modelfix.formats.tensorflow.graph.model import TensorFlowModel
 from modelfix.formats.tensorflow.graph.nodes import outputs, tensor_name

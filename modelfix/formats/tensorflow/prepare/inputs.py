@@ -5,8 +5,8 @@ import shlex
 from modelfix.core.faults import UNSUPPORTED_OPERATOR
 from modelfix.core.findings import Refusal, listed
 from modelfix.core.graph import Graph, Node, Role, Value, downstream
+from modelfix.core.input_request import InputRequest
 from modelfix.core.interface import Feed
-from modelfix.core.options import InputRequest
 from modelfix.formats.tensorflow.graph.calls import with_bodies
 from modelfix.formats.tensorflow.graph.editing import become, sources
 from modelfix.formats.tensorflow.graph.kinds import BRANCHES, DECODERS, PIPELINES, VARIABLES

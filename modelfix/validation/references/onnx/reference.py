@@ -4,13 +4,12 @@
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from modelfix.core.interface import Place
-from modelfix.validation.child import Arrays, Facts, run_child
+from modelfix.validation.child import Arrays, Facts, run_child, validation_name
 from modelfix.validation.references.reuse import last_loaded
 
 # Every onnxruntime that modelfix allows reads these, and all between them.
@@ -31,8 +30,6 @@ class OnnxReference:
     opset: int | None
     ir_version: int
     domains: dict[str, int]
-    # A child keeps its model for this reference alone, since the file may change for the next.
-    identity: str = field(default_factory=lambda: uuid4().hex)
 
     def run(
         self,
@@ -42,7 +39,11 @@ class OnnxReference:
         inner: Sequence[Place] = (),
     ) -> tuple[Facts, list[Arrays]]:
         """Return facts about the run, and each sample's `outputs` followed by `inner`."""
-        job = vars(self) | {"path": str(self.path), "places": [feeds, outputs, inner]}
+        job = vars(self) | {
+            "validation": validation_name(),
+            "path": str(self.path),
+            "places": [feeds, outputs, inner],
+        }
         return run_child(_work, job, samples, {})
 
 

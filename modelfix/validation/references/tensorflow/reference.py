@@ -4,15 +4,14 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
 from modelfix.core.imports import import_quickly
 from modelfix.core.interface import Place
-from modelfix.validation.child import Arrays, Facts, run_child
+from modelfix.validation.child import Arrays, Facts, run_child, validation_name
 from modelfix.validation.references.keys import Renames
 from modelfix.validation.references.reuse import last_loaded
 
@@ -40,8 +39,6 @@ class TensorFlowReference:
     unstated: list[Place]
     # oneDNN's kernels change results; TensorFlow's own are the ones that define them.
     uses_onednn: bool = False
-    # A child keeps its model for this reference alone, since the files may change for the next.
-    identity: str = field(default_factory=lambda: uuid4().hex)
 
     def with_other_kernels(self) -> "TensorFlowReference":
         """Return this reference with oneDNN's kernels, which round differently."""
@@ -59,7 +56,10 @@ class TensorFlowReference:
         The results are the `outputs`, followed by the `inner` tensors.
         """
         kept = [number for number, place in enumerate(feeds) if place not in self.unstated]
-        job = asdict(self) | {"places": [[feeds[number] for number in kept], outputs, inner]}
+        job = asdict(self) | {
+            "validation": validation_name(),
+            "places": [[feeds[number] for number in kept], outputs, inner],
+        }
         kernels = {"TF_ENABLE_ONEDNN_OPTS": str(int(self.uses_onednn))}
         given = [[sample[number] for number in kept] for sample in samples]
         return run_child(_work, job, given, ENVIRONMENT | kernels)

@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import pytest
 
-from modelfix.core.options import InputRequest, Options
+from modelfix.core.input_request import InputRequest
+from modelfix.core.options import Options
 from modelfix.pipeline import Run
 from tests.real_mxnet import mx
 from tests.support import assert_agree, nd, session
