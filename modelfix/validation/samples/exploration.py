@@ -114,8 +114,7 @@ class Exploration:
         errors = [each.source_error for each in evidence.tried if each.source_error]
         if evidence.source:
             return True
-        is_asserted = all("assertion failed" in str(error) for error in errors)
-        if is_asserted or all(error.kind == REJECTED for error in errors):
+        if all(error.kind == REJECTED for error in errors):
             evidence.reject_all()
             return True
         return False

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from modelfix.core.interface import Place
-from modelfix.validation.child import Arrays, ChildError, Facts, run_child
+from modelfix.validation.child import REJECTED, Arrays, ChildError, Facts, run_child
 from modelfix.validation.references import NOT_INSTALLED
 from modelfix.validation.references.keys import Renames, find_keys
 from modelfix.validation.references.mxnet.edits import EditedSymbol
@@ -98,7 +98,13 @@ def _runs_haswell_kernels() -> bool:
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
     """Run one job in the child process, and return its facts and each sample's results."""
     loaded = last_loaded(job, samples[0], _Loaded)
-    results = [loaded.run(sample) for sample in samples]
+    try:
+        results = [loaded.run(sample) for sample in samples]
+    except ChildError as error:
+        # MXNet looks for a kernel only as it runs, and has one error for that and for a bad value.
+        if "not implemented" in str(error).lower():
+            raise
+        raise ChildError(str(error), REJECTED) from None
     edits = [*dict.fromkeys(loaded.edits)]
     return {"name": loaded.name, "edits": edits, "float16": loaded.is_half}, results
 

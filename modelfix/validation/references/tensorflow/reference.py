@@ -11,7 +11,14 @@ import numpy as np
 
 from modelfix.core.imports import import_quickly
 from modelfix.core.interface import Place
-from modelfix.validation.child import Arrays, Facts, run_child, validation_name
+from modelfix.validation.child import (
+    REJECTED,
+    Arrays,
+    ChildError,
+    Facts,
+    run_child,
+    validation_name,
+)
 from modelfix.validation.references.keys import Renames
 from modelfix.validation.references.reuse import last_loaded
 
@@ -66,18 +73,26 @@ class TensorFlowReference:
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
-    """Run a job in the child process. If an assertion fails, run it again without assertions."""
+    """Run a job in the child process, and return its facts and each sample's results."""
     tf = import_quickly("tensorflow")
     loaded = last_loaded(job, samples[0], _Loaded)
     try:
-        results = [loaded.run(sample) for sample in samples]
+        results = [_run_past_assertions(loaded, sample) for sample in samples]
     except tf.errors.InvalidArgumentError as error:
-        if "assertion failed" not in error.message:
-            raise
-        loaded.load(samples[0], has_assertions=False)
-        results = [loaded.run(sample) for sample in samples]
+        raise ChildError(error.message, REJECTED) from None
     name = f"TensorFlow {tf.__version__}"
     return {"name": name, "edits": [*loaded.edits], "float16": loaded.cut.is_half}, results
+
+
+def _run_past_assertions(loaded: "_Loaded", sample: Arrays) -> Arrays:
+    """Return a sample's results. If an assertion fails, load the graph again without assertions."""
+    try:
+        return loaded.run(sample)
+    except import_quickly("tensorflow").errors.InvalidArgumentError as error:
+        if "assertion failed" not in error.message:
+            raise
+    loaded.load(sample, has_assertions=False)
+    return loaded.run(sample)
 
 
 class _Loaded:
