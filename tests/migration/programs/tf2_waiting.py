@@ -38,4 +38,9 @@ for name, collective in {
         Path(name).touch()
     results[name] = [list(collective().shape), Path(name).exists()]
 
+for step in range(400):  # Barriers in a row must not overwrite each other on BytePS's server.
+    if step % 20 == rank:
+        time.sleep(0.02)
+    fixed_size(tf.zeros([0]))
+
 save(rank, results)
