@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.migration.byteps_python import byteps_python
+
 PROGRAMS = Path(__file__).with_name("programs")
 ANSWERS = Path(__file__).with_name("answers")
 NAMES = sorted(path.stem for path in PROGRAMS.glob("*_*.py"))
@@ -29,7 +31,7 @@ def run_on_the_stand_in(framework, scripts):
     """Run each ported script on two processes. All must exit with 0."""
     run = subprocess.run(
         [sys.executable, RUNNER, FRAMEWORKS[framework], *scripts],
-        env=os.environ | VARIABLES,
+        env=os.environ | VARIABLES | {"PYTHONPATH": str(byteps_python())},
         capture_output=True,
         text=True,
         timeout=900,

@@ -1,6 +1,6 @@
 """Migrate the programs, and run them on two processes with the real frameworks.
 
-Only BytePS is stood in for: stand_in/ adds up the arrays that the helpers hand to it.
+BytePS's Python is its own. Only its compiled core is stood in for, by stand_in/.
 """
 
 import sys
@@ -17,8 +17,8 @@ from tests.migration.results import (
     run_on_the_stand_in,
 )
 
-# These need BytePS's own callbacks, or the Keras or the data service of an old TensorFlow.
-REAL_WORKERS_ONLY = {"keras_fit", "tf_keras_schedules", "tf25_data_service"}
+# These need the Keras or the data service of an old TensorFlow.
+REAL_WORKERS_ONLY = {"keras_fit", "tf25_data_service"}
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

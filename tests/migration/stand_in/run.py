@@ -11,9 +11,9 @@ from multiprocessing import get_context
 from multiprocessing.connection import wait
 from pathlib import Path
 
+import c_lib
+import core
 import numpy as np
-
-from byteps import core
 
 
 def work(script, rank, pipe):
@@ -44,6 +44,7 @@ if __name__ == "__main__":
         np.bool = bool  # MXNet reads this alias, which NumPy 1.24 removed.
     for module in sys.argv[1].split(","):
         import_module(module)
+    c_lib.install()
     autograph = sys.modules.get("tensorflow.python.autograph.core.config")
     if autograph:
         # Rewriting the helpers' Python takes a third of the time. The real workers still do it.

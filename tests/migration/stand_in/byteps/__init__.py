@@ -1,1 +1,0 @@
-"""A stand-in for BytePS, which cannot be built without CUDA. It only adds up two ranks' arrays."""
