@@ -41,7 +41,7 @@ LAUNCH_NOT_PORTED = Rule(
     """A launch line cannot be turned into `bpslaunch`, so its file was left as it is.
 
 BytePS needs the same number of GPUs on every host, and `migrate` must be able to see the line's
-options. A job that Python, Kubernetes or a cloud service starts over MPI needs a new description.
+options. A job that Python or a cloud service starts over MPI needs a new description.
 The page on `migrate` shows the lines to write by hand.""",
 )
 CANNOT_WRITE_SOURCE = Rule(

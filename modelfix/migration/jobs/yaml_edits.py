@@ -7,15 +7,15 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 
 import yaml
-from yaml import Node, ScalarNode, SequenceNode
+from yaml import Node, ScalarNode
 
 from modelfix.migration.edits import Edit, apply
 from modelfix.migration.jobs.embedded import word_edits
+from modelfix.migration.jobs.yaml_nodes import Item
 
 # An anchor or a tag, and the first line of a block scalar.
 _BEFORE_THE_VALUE = re.compile(r"(?:[&!]\S*\s+)*")
 _BLOCK_HEADER = re.compile(r"[|>].*\n")
-Item = tuple[SequenceNode, ScalarNode]
 
 
 def scalars(text: str) -> list[str] | None:

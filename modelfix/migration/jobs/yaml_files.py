@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import yaml
@@ -12,17 +12,21 @@ from modelfix.core.findings import Rule
 from modelfix.migration.edits import Edit, Port, apply
 from modelfix.migration.horovod import BYTEPS_REQUIREMENT
 from modelfix.migration.jobs.embedded import Dialect, moved, port_embedded
+from modelfix.migration.jobs.mpi_job import read_job
 from modelfix.migration.jobs.settings import MPI_JOB_ADVICE, check_settings
-from modelfix.migration.jobs.yaml_edits import Item, list_edits, scalar_edits, scalars
+from modelfix.migration.jobs.yaml_edits import list_edits, scalar_edits, scalars
+from modelfix.migration.jobs.yaml_nodes import Item, below, entries_of, items_of, word_of
 from modelfix.migration.launchers import ANY_LAUNCHER
 from modelfix.migration.requirements import PIP_INSTALL, REQUIREMENT, STAYS_LISTED
 from modelfix.migration.rules import (
+    CANNOT_RUN_THERE,
     HIDDEN_HOROVOD,
     LAUNCH_NOT_PORTED,
     SHARED_PROGRAM,
     UNREADABLE_SOURCE,
     at,
 )
+from modelfix.migration.shell.options import CannotPort
 from modelfix.migration.shell.script import port_shell
 from modelfix.migration.shell.setting import Setting
 
@@ -62,20 +66,6 @@ def port_yaml(text: str, setting: Setting) -> Port:
     return file.port
 
 
-def _entries(node: Node | None) -> dict[str, Node]:
-    pairs = node.value if isinstance(node, MappingNode) else ()
-    return {key.value.lower(): value for key, value in pairs if isinstance(key, ScalarNode)}
-
-
-def _word(node: Node | None) -> str:
-    return str(node.value).lower() if isinstance(node, ScalarNode) else ""
-
-
-def _items(node: Node | None) -> Iterator[Item]:
-    if isinstance(node, SequenceNode):
-        yield from ((node, each) for each in node.value if isinstance(each, ScalarNode))
-
-
 def _is_a_whole_line(word: str) -> bool:
     return " " in word and bool(ANY_LAUNCHER.search(word) or PIP_INSTALL.search(word))
 
@@ -86,7 +76,7 @@ class _File:
         self._seen, self._dialect = set[int](), _DIALECT
 
     def visit_document(self, document: Node) -> None:
-        is_compose = isinstance(_entries(document).get("services"), MappingNode)
+        is_compose = isinstance(entries_of(document).get("services"), MappingNode)
         self._dialect = _COMPOSE if is_compose and "script:" not in self._text else _DIALECT
         # An anchor's value is ported by the key that uses it, so plain settings are checked last.
         stack, settings = [("", document)], list[tuple[str, ScalarNode]]()
@@ -105,8 +95,8 @@ class _File:
                 stack += [(key, each) for each in reversed(node.value)]
             elif not self._is_mpi_job(node):
                 self._seen.add(id(node))
-                self._mapping(_entries(node))
-                stack += [(_word(name), value) for name, value in reversed(node.value)]
+                self._mapping(entries_of(node))
+                stack += [(word_of(name), value) for name, value in reversed(node.value)]
         for key, node in settings:
             if id(node) not in self._seen:
                 self._check(key, node)
@@ -115,16 +105,16 @@ class _File:
         self.port.findings.append(at(rule, node.start_mark.line + 1, message))
 
     def _is_mpi_job(self, node: Node) -> bool:
-        """Return whether the node describes an MPI job, and report it if it may run Horovod.
+        """Return whether the node describes an MPI job, and port or report it if it runs Horovod.
 
-        Such a job cannot be ported, because its ranks run in other pods or hosts than its launcher.
+        Its ranks run in other pods or hosts than its launcher, so its command is no plain line.
         """
-        entries = _entries(node)
-        distribution = _entries(entries.get("distribution"))
+        entries = entries_of(node)
+        distribution = entries_of(entries.get("distribution"))
         mark = None
-        if _word(entries.get("kind")) == "mpijob":
+        if word_of(entries.get("kind")) == "mpijob":
             mark = entries["kind"]
-        elif "mpi" in distribution or _word(distribution.get("type")) == "mpi":
+        elif "mpi" in distribution or word_of(distribution.get("type")) == "mpi":
             mark = entries["distribution"]
         if mark is None:
             return False
@@ -133,25 +123,57 @@ class _File:
         target = self._setting.target_of(words)
         is_binary = re.search(r"(?<!\S)\./[\w/-]+(?!\S)", words) and not target.may_be_horovod
         is_suspect = self._setting.target_of(f"python {words}").is_suspect and not is_binary
-        if is_suspect or "horovod" in words.lower():
+        if "bpslaunch" in words or not (is_suspect or "horovod" in words.lower()):
+            return True
+        try:
+            if mark is not entries.get("kind"):
+                raise CannotPort(MPI_JOB_ADVICE)
+            self._port_job(node)
+        except CannotPort as error:
             launcher = ANY_LAUNCHER.search(spelling)
             line = mark.start_mark.line + 1
             if launcher:
                 line = node.start_mark.line + 1 + spelling.count("\n", 0, launcher.start())
-            self.port.findings.append(at(LAUNCH_NOT_PORTED, line, MPI_JOB_ADVICE))
+            self.port.findings.append(at(LAUNCH_NOT_PORTED, line, str(error)))
         return True
+
+    def _port_job(self, node: Node) -> None:
+        """Port the Launcher's command of a Kubernetes MPIJob."""
+        job = read_job(node)
+        launcher = _File(self._text, replace(self._setting, pods=job.pods))
+        launcher._mapping({k: v for k in ("command", "args") if (v := below(job.launcher, k))})
+        self.port.findings += launcher.port.findings
+        if launcher.port.is_blocked:
+            return
+        if "bpslaunch" not in "".join(edit.text for edit in launcher.port.edits):
+            raise CannotPort(
+                "the Launcher's command has no mpirun line that starts the program\n"
+                "Write that line in the job itself, and run migrate again."
+            )
+        self.port.edits += launcher.port.edits
+        if isinstance(image := below(job.worker, "image"), ScalarNode):
+            self._check("image", image)
+        if not job.has_gpus():
+            message = "the Worker asks for no GPU\nBytePS needs one nvidia.com/gpu for each rank."
+            self._report(CANNOT_RUN_THERE, job.worker, message)
+        if not job.has_shared_memory():
+            message = (
+                "BytePS keeps its tensors in /dev/shm, of which a pod has 64 MiB\n"
+                "Mount an emptyDir with `medium: Memory` there."
+            )
+            self._report(CANNOT_RUN_THERE, job.worker, message)
 
     def _mapping(self, entries: dict[str, Node]) -> None:
         name, value = entries.get("name"), entries.get("value")
         if isinstance(name, ScalarNode) and isinstance(value, ScalarNode):
             self._check(name.value, value)  # A variable or a parameter.
         for key, each in entries.items():
-            if _word(_entries(each).get("type") or _entries(each).get("name")) == "horovod":
+            if word_of(entries_of(each).get("type") or entries_of(each).get("name")) == "horovod":
                 found = list(self._setting.switches.findings(f"{key}: horovod"))
                 self.port.findings += moved(found, each.start_mark.line + 1)
         parts = [entries[key] for key in _ARGUMENTS if key in entries]
         parts = [each for each in parts if id(each) not in self._seen]
-        self._arguments([item for each in parts for item in _items(each)])
+        self._arguments([item for each in parts for item in items_of(each)])
         for each in parts:
             if isinstance(each, ScalarNode):
                 # Compose and Kubernetes split the line themselves. Other tools use a shell.
@@ -207,7 +229,7 @@ class _File:
 
     def _packages(self, key: str, node: SequenceNode) -> None:
         """Port Horovod in a list of pip packages, and report it in a list of conda packages."""
-        items = [item for item in _items(node) if id(item[1]) not in self._seen]
+        items = [item for item in items_of(node) if id(item[1]) not in self._seen]
         for _, item in items:
             if key in ("dependencies", "packages") and _CONDA_ENTRY.match(item.value):
                 message = f"this entry cannot be replaced\nHave pip install {BYTEPS_REQUIREMENT}."

@@ -98,3 +98,30 @@ def many_hosts(
         "fi",
         f"{role}{bpslaunch} {command}",
     ]
+
+
+def in_pods(layout: Layout, variables: Sequence[str], is_open_mpi: bool) -> tuple[str, str, str]:
+    """Return the words that go before mpirun, after it, and before the program, in an MPIJob.
+
+    The scheduler runs in the Launcher, and mpirun starts a server and a worker in each Worker.
+    """
+    # A login over ssh lacks the image's PATH. The other MPIs pass on every variable.
+    placing = "--map-by ppr:1:node --bind-to none -x PATH" if is_open_mpi else "-ppn 1"
+    placing = f"-np {layout.hosts} {placing}"
+    if layout.hosts == "1":
+        return "", placing, " ".join(["env", *one_host(layout), "bpslaunch"])
+    job = [f"DMLC_NUM_WORKER={layout.hosts}", f"DMLC_NUM_SERVER={layout.hosts}"]
+    job.append("DMLC_PS_ROOT_PORT=29500")
+    scheduler = (
+        f'export {" ".join(job)} DMLC_PS_ROOT_URI="$(hostname -i | cut -d" " -f1)"; '
+        'DMLC_ROLE=scheduler bpslaunch & exec "$@"'
+    )
+    worker = (
+        f"export DMLC_WORKER_ID=${'OMPI_COMM_WORLD_RANK' if is_open_mpi else 'PMI_RANK'}; "
+        'DMLC_ROLE=server bpslaunch & DMLC_ROLE=worker bpslaunch "$@"'
+    )
+    return (
+        f"sh -c '{scheduler}' launcher ",
+        placing + (" -x DMLC_PS_ROOT_URI" if is_open_mpi else ""),
+        " ".join(["env", *job, *variables, *_processes(layout), f"sh -c '{worker}' worker"]),
+    )

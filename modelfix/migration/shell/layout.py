@@ -27,6 +27,35 @@ class Layout:
     check: str | None = None
 
 
+@dataclass(frozen=True)
+class Pods:
+    """The Workers of a Kubernetes MPIJob: their number, and the ranks that each has room for."""
+
+    replicas: int
+    slots: int
+    is_open_mpi: bool
+
+    def layout(self, launch: Launch) -> Layout:
+        """Return the layout of the job's line. Raise CannotPort unless it fills every Worker."""
+        if launch.hosts or launch.host_file not in (None, "/etc/mpi/hostfile"):
+            raise CannotPort(
+                "the line names its own hosts\nLeave them to the operator, and run migrate again."
+            )
+        per_host = launch.per_host or str(self.slots)
+        if not (per_host + (launch.count or "")).isdecimal():
+            raise CannotPort(
+                "the number of ranks is filled in later\nWrite it out, and run migrate again."
+            )
+        room = self.replicas * int(_required(per_host) or 0)
+        count = int(_required(launch.count) or room)
+        if count < room or count % self.replicas or not count:
+            raise CannotPort(
+                f"{count} ranks do not fill {self.replicas} Workers of {per_host} slots evenly\n"
+                "Make the numbers agree, and run migrate again."
+            )
+        return Layout(str(self.replicas), str(count // self.replicas))
+
+
 def batch_system_of(script: str, launcher: str) -> BatchSystem | None:
     """Return the batch system whose allocation the launcher fills, or None.
 
@@ -56,7 +85,7 @@ def layout_of(launch: Launch, batch_system: BatchSystem | None) -> Layout:
     if batch_system == "slurm":
         first = '$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'
         return _shared_out("${SLURM_JOB_NUM_NODES:?}", count, per_host, gpus, first)
-    if launch.hosts or launch.has_host_file or batch_system in ("lsf", "other"):
+    if launch.hosts or launch.host_file or batch_system in ("lsf", "other"):
         hosts = "${DMLC_NUM_WORKER:?set it to the number of hosts}"
         return _shared_out(hosts, count, per_host, gpus, Layout.first_host)
     return Layout("1", count or per_host or gpus)

@@ -14,7 +14,7 @@ from modelfix.migration.rules import RUN_DIFFERENTLY, SHARED_PROGRAM, at
 from modelfix.migration.shell import launch as write
 from modelfix.migration.shell import slurm
 from modelfix.migration.shell.containers import Container, cannot_enter, container_of
-from modelfix.migration.shell.layout import Layout, batch_system_of, layout_of
+from modelfix.migration.shell.layout import Layout, Pods, batch_system_of, layout_of
 from modelfix.migration.shell.options import LAUNCHER, CannotPort, Launch, read_options, unquoted
 from modelfix.migration.shell.setting import Setting
 from modelfix.migration.shell.targets import Target
@@ -72,7 +72,10 @@ class Line:
         if target.wrapper:
             raise cannot_enter(target.wrapper)
         container = container_of(command)
-        has_hosts = launch.hosts or launch.has_host_file
+        if self._setting.pods:
+            self._port.edits += self._in_pods(launch, self._setting.pods, container)
+            return True
+        has_hosts = launch.hosts or launch.host_file
         batch = None if has_hosts else batch_system_of(self._text, launcher)
         layout = layout_of(launch, batch)
         if layout.hosts == "1":
@@ -148,6 +151,26 @@ class Line:
         body = "".join(f"{indent}    {line}\n" for line in lines)
         ending = "; exit" if first == "exec" and _stands_alone(node) else ""
         return Edit(node.start_byte, words[-1].end_byte, f"(\n{body}{indent}){ending}")
+
+    def _in_pods(self, launch: Launch, pods: Pods, container: Container) -> list[Edit]:
+        """Return edits after which mpirun starts one bpslaunch in each Worker."""
+        layout = pods.layout(launch)
+        launcher, *rest = self._words[self._index :]
+        options, command = rest[: launch.length], rest[launch.length :]
+        is_mpirun = re.search("mpi|orte", self._spelling(launcher).rpartition("/")[2])
+        if launch.placing is None or container.length or self._setting.is_stored or not is_mpirun:
+            raise CannotPort(
+                "only a plain mpirun line can start bpslaunch in each Worker\n"
+                "Write the line out with mpirun, and run migrate again."
+            )
+        variables = [each for each in launch.variables if each.startswith("DMLC_")]
+        before, placing, after = write.in_pods(layout, variables, pods.is_open_mpi)
+        ends = [each.end_byte for each in (launcher, *options)]
+        return [
+            Edit(launcher.start_byte, ends[0], f"{before}{self._spelling(launcher)} {placing}"),
+            *(Edit(ends[i], ends[i + 1], "") for i in launch.placing),
+            Edit(command[0].start_byte, command[-1].end_byte, f"{after} {self._quoted(command)}"),
+        ]
 
     def _quoted(self, command: list[Node]) -> str:
         """Return the command's text. Words that a second shell could change are quoted again."""

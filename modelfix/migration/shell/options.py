@@ -12,6 +12,7 @@ _COUNT = {"np", "n", "c", "num-proc"}
 _HOSTS = {"H", "host", "hosts"}
 _HOST_FILE = {"hostfile", "machinefile", "f"}
 _PER_HOST = {"N", "npernode", "ppn", "perhost"}
+_PLACING = {*_COUNT, *_PER_HOST, "map-by", "bind-to", "rank-by", "cpus-per-proc", "cpus-per-rank"}
 _ELASTIC = {"min-np", "max-np", "min-num-proc", "max-num-proc", "host-discovery-script"}
 _TWO_VALUES = {"mca", "gmca", "env", "genv"}
 # The rest tune Horovod or MPI, and have no bearing on the result.
@@ -43,16 +44,18 @@ class Launch:
 
     `count` is the number of ranks. `variables` has the assignments to pass on to them, and
     `dropped` the options whose loss gets a warning. `length` counts the words that are options.
+    `placing` has the indexes of those that say where ranks run, or None if a variable hides some.
     """
 
     count: str | None = None
     hosts: str | None = None
-    has_host_file: bool = False
+    host_file: str | None = None
     per_host: str | None = None
     variables: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
     per_task: dict[str, str] = field(default_factory=dict)
     length: int = 0
+    placing: list[int] | None = field(default_factory=list, compare=False)
 
 
 def unquoted(word: str) -> str:
@@ -72,9 +75,12 @@ def read_options(words: Sequence[str], script: str) -> Launch:
             del rest[0]
             break
         if rest[0].startswith("-"):
-            _take_option(launch, rest)
+            start = len(words) - len(rest)
+            if _take_option(launch, rest) in _PLACING and launch.placing is not None:
+                launch.placing += range(start, len(words) - len(rest))
         elif (stored := _stored_options(rest[0], script)) is not None:
             del rest[0]
+            launch.placing = None
             while stored:
                 _take_option(launch, stored)
         else:
@@ -88,13 +94,14 @@ def read_options(words: Sequence[str], script: str) -> Launch:
     return launch
 
 
-def _take_option(launch: Launch, rest: list[str]) -> None:
+def _take_option(launch: Launch, rest: list[str]) -> str:
+    """Move the first option of `rest` into `launch`, and return its name."""
     option = rest.pop(0)
     name, equals, attached = option.lstrip("-").partition("=")
     if name in _ELASTIC:
         raise CannotPort("BytePS has no elastic training\nUse a fixed number of workers.")
     if name in _NO_VALUE.split():
-        return
+        return name
     if name not in {*_COUNT, *_HOSTS, *_HOST_FILE, *_PER_HOST, *_TWO_VALUES, *_ONE_VALUE.split()}:
         raise CannotPort(f"the option {option} is not known\nRemove it, and run migrate again.")
     if equals:
@@ -104,6 +111,7 @@ def _take_option(launch: Launch, rest: list[str]) -> None:
         raise CannotPort(f"{option} has no value\nWrite the line out in full.")
     _note(launch, name, *rest[:taken])
     del rest[:taken]
+    return name
 
 
 def _stored_options(word: str, script: str) -> list[str] | None:
@@ -143,7 +151,7 @@ def _note(launch: Launch, name: str, value: str, second: str = "") -> None:
     elif name in _HOSTS:
         launch.hosts = plain
     elif name in _HOST_FILE:
-        launch.has_host_file = True
+        launch.host_file = plain
     elif name in _PER_HOST:
         launch.per_host = plain
     elif name == "map-by" and (mapping := re.match(r"ppr:([^:]+):(\w+)", plain)):

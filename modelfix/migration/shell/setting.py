@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from modelfix.migration.selection import Switches
+from modelfix.migration.shell.layout import Pods
 from modelfix.migration.shell.targets import Target
 
 
@@ -14,7 +15,7 @@ class Setting:
     `target_of` tells what a command starts. `keep_horovod` says that Horovod must stay installed.
     `is_file` says that the text is a whole script, which can take a function and subshells. A
     command that `is_stored` gets more arguments later. Without `has_shell`, the command is only
-    split into words, and no shell expands it.
+    split into words, and no shell expands it. `pods` is set in the Launcher of a Kubernetes MPIJob.
     """
 
     target_of: Callable[[str], Target]
@@ -23,3 +24,4 @@ class Setting:
     is_file: bool = True
     is_stored: bool = False
     has_shell: bool = True
+    pods: Pods | None = None
