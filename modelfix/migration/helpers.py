@@ -33,7 +33,7 @@ def definitions(front: FrontEnd) -> dict[str, Definition]:
     """Return the statements of a front end's templates, by the name that each defines."""
     found = dict[str, Definition]()
     mpi = [] if front.whole else [_template("mpi4py")]
-    for source in (front.imports, *map(_template, front.templates), *mpi):
+    for source in (front.imports, *(_template(f"byteps/{name}") for name in front.templates), *mpi):
         lines = source.splitlines(keepends=True)
         for node in ast.parse(source).body:
             start = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
@@ -108,7 +108,7 @@ def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") ->
     `existing` is the module's present source. It is kept, and only what it lacks is appended.
     """
     if front.whole:
-        return existing or _template(front.templates[0])
+        return existing or _template(f"byteps/{front.templates[0]}")
     present = {name for node in ast.parse(existing).body for name in _bound_names(node)}
     table, chosen = definitions(front), dict[Definition, None]()
 
