@@ -54,3 +54,12 @@ A sum over the workers is not the identity, and the graph does not hold their nu
 not load the repaired graph until it is given.""",
     export_only=True,
 )
+VOCABULARY_FILE = Rule(
+    "MF325",
+    "vocabulary-file",
+    """A lookup table's vocabulary file is missing, malformed, or outside the model's folder.
+
+The export holds the table's entries. modelfix reads them from a SavedModel's `assets`, or from a
+path that leads from the model's folder to a file inside it. No path or link may lead out.""",
+    export_only=True,
+)

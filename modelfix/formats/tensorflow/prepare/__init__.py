@@ -23,7 +23,7 @@ from modelfix.formats.tensorflow.prepare.inputs import cut_at_inputs, final_feed
 from modelfix.formats.tensorflow.prepare.obstacles import obstacles, random_nodes
 from modelfix.formats.tensorflow.prepare.records import drop_records
 from modelfix.formats.tensorflow.prepare.seeded import settle_seeded_shapes
-from modelfix.formats.tensorflow.prepare.stored import attach_tables, table_contents
+from modelfix.formats.tensorflow.prepare.tables import Tables
 from modelfix.formats.tensorflow.prepare.training import leave_training
 from modelfix.formats.tensorflow.prepare.variables import settle_variables
 
@@ -80,14 +80,14 @@ def _likely_outputs(draft: Draft) -> tuple[str, ...]:
 def _inference(draft: Draft) -> Inference:
     """Run every step of the preparation on a draft whose outputs are known."""
     graph, asked = draft.graph, draft.ends.outputs
-    tables = table_contents(graph.nodes)
+    tables = Tables(draft.model, graph, draft.copies)
     places = [place_of(value) for _, value in asked]
     editor = Editor(graph)
     graph.outputs = [_output(editor, value) for _, value in asked]
     _forward_only(draft)
     drop_records(graph)
     findings = [*draft.ends.findings, *settle_variables(draft)]
-    attach_tables(graph, tables)
+    findings += tables.attach(graph)
     feeds = final_feeds(draft)
     settle_seeded_shapes(graph, feeds, draft.model.producer)
     findings += obstacles(draft.model, graph)

@@ -11,6 +11,7 @@ from tensorflow.python.framework import op_def_registry
 
 from modelfix.validation.child import Facts
 from modelfix.validation.references.tensorflow import peers
+from modelfix.validation.references.tensorflow.cudnn import replace_cudnn
 from modelfix.validation.references.tensorflow.scopes import (
     PASSING,
     PLACEHOLDERS,
@@ -83,7 +84,8 @@ class Edits:
         """Edit what keeps the graph from running safely on one CPU.
 
         That is device pins, recorded shapes, prints, placeholders that are not `fed`, operators
-        that reach outside, and channels-first layouts. Assertions go too, unless `has_assertions`.
+        that reach outside, cuDNN's layers and channels-first layouts. Assertions go too, unless
+        `has_assertions`.
         """
         for scope in scopes(self._graph_def):
             for node in [*scope.nodes.values()]:
@@ -99,6 +101,8 @@ class Edits:
                     self.made[_blank(scope, node)] = None
                 elif _CHANNELS_FIRST.fullmatch(node.op) and _layout(node) in (b"NCHW", b"NCDHW"):
                     self.made[_channels_last(scope, node, data_inputs(node))] = None
+            if replace_cudnn(scope):
+                self.made["ran cuDNN's recurrent layers step by step, without dropout"] = None
             scope.finish()
 
 

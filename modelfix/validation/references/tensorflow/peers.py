@@ -7,8 +7,6 @@ from typing import Any
 
 import tensorflow as tf
 
-SECOND_OUTPUTS = ("received_splits", "recv_bytes")
-
 # The reduction for NCCL's `reduction`, a collective's `merge_op` and Horovod's `reduce_op`.
 _JOINS = {
     **dict.fromkeys((b"sum", b"Add", 1), tf.reduce_sum),

@@ -7,13 +7,15 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from modelfix.validation.references.tensorflow.forbidden import is_forbidden
-from modelfix.validation.references.tensorflow.peers import SECOND_OUTPUTS
 
 PLACEHOLDERS = frozenset(("Placeholder", "PlaceholderV2"))
 SETTABLE = PLACEHOLDERS | {"PlaceholderWithDefault"}
 VARIABLES = frozenset(("Variable", "VariableV2", "VarHandleOp"))
 # These hand their first input on.
 PASSING = ("Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch")
+# Where each named output starts, for the operators with several that become calls.
+_FIRST_PORTS = {"received_splits": 1, "recv_bytes": 1, "output_h": 1, "output_c": 2}
+_FIRST_PORTS |= {"reserve_space": 3, "host_reserved": 4}
 
 
 def node_of(reference: str) -> str:
@@ -94,8 +96,15 @@ class Scope:
         Call `finish` after the last such edit of a scope.
         """
         specs = [tf.TensorSpec(None, dtype) for dtype in dtypes]
-        traced = tf.function(lambda *x: body(*x), autograph=False).get_concrete_function(*specs)
-        self._library.function.append(traced.function_def)
+
+        def modelfix_stand_in(*tensors: Any) -> Any:
+            # The names keep these functions apart from the model's own.
+            with tf.name_scope("modelfix"):
+                return body(*tensors)
+
+        traced = tf.function(modelfix_stand_in, autograph=False).get_concrete_function(*specs)
+        inner = traced.graph.as_graph_def().library.function
+        self._library.function.extend([*inner, traced.function_def])
         node.input[:] = [*inputs, *(each for each in node.input if each.startswith("^"))]
         is_stateful = traced.function_def.signature.is_stateful
         node.op = "StatefulPartitionedCall" if is_stateful else "PartitionedCall"
@@ -117,8 +126,7 @@ class Scope:
             if name not in self._calls or not rest:
                 return reference
             label, index = rest[0], int(rest[1])
-            port = index + 1 if label in SECOND_OUTPUTS else index
-            return f"{name}:output:{port}"
+            return f"{name}:output:{_FIRST_PORTS.get(label, 0) + index}"
 
         if self.function:
             for node in self.nodes.values():
