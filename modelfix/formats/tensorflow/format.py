@@ -104,6 +104,12 @@ class TensorFlowFormat(Format):
             world_size=stated.world_size,
             copies_aliases=aliased_variables.RULE.code not in stated.disabled_rules,
             unstated=[feed.place for feed in constants if feed.name not in set_by_user],
+            signature=stated.signature,
+            names_outputs=bool(stated.outputs),
+            keyed=(
+                {feed.name: feed.place for feed in inference.feeds},
+                {fetch.name: fetch.place for fetch in inference.fetches},
+            ),
         )
 
     def inspect(

@@ -2,7 +2,7 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -76,11 +76,12 @@ class EditedModel:
         variables: dict[str, str] = {}
         for group in (graph.input, stored):
             seen = set()
-            for each in group:
+            # The last, as in onnxruntime. The repair keeps the first, so a difference shows.
+            for each in reversed(group):
                 fresh = f"t{next(self._numbers)}"
                 name = each.name
                 if name in seen:
-                    self.edits.append(f"took the first definition of {name}")
+                    self.edits.append(f"took the last definition of {name}")
                     each.name = fresh
                 else:
                     # An initializer that is also listed as an input gets that input's new name.
@@ -103,8 +104,10 @@ class EditedModel:
                 visible[old] = new
                 history.setdefault(old, []).append(new)
         read = {name for each in _graphs(graph) for node in each.node for name in node.input}
+        listings = Counter(output.name for output in graph.output)
+        _read_overwritten(graph, [history[name] for name in history if listings[name] < 2], read)
         # An output that is listed several times stands for as many definitions, in their order.
-        for name, listed in Counter(output.name for output in graph.output).items():
+        for name, listed in listings.items():
             meanings = history.get(name, [])
             unread = [each for each in meanings if each not in read]
             if listed == 1 or len(meanings) < 2:
@@ -183,6 +186,17 @@ class EditedModel:
 def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
     """Yield the nodes of a model's graph and of its subgraphs, at any depth."""
     return (node for graph in _graphs(model.graph) for node in graph.node)
+
+
+def _read_overwritten(graph: GraphProto, histories: list[list[str]], read: set[str]) -> None:
+    """Give each definition that was overwritten unread to the first reader of the next one.
+
+    That changes nothing if the two are copies. If they are not, the file does not say which one
+    the reader means, and the export's choice must not be confirmed.
+    """
+    unread = {new: old for names in histories for old, new in pairwise(names) if old not in read}
+    for node in graph.node if unread else ():
+        node.input[:] = [unread.pop(name, name) for name in node.input]
 
 
 def _subgraphs(node: NodeProto) -> Iterator[GraphProto]:

@@ -34,6 +34,11 @@ class CutGraph:
         graph_def = self.graph_def = files.graph_def
         _tell_namesakes_apart(graph_def)
         self.feeds, outputs, inner = ([*map(self._name, places)] for places in job["places"])
+        for names, keyed, signed in zip(
+            (self.feeds, outputs), job["keyed"], files.signed(), strict=True
+        ):
+            meant = {self._name(keyed[key]): signed[key] for key in keyed.keys() & signed.keys()}
+            names[:] = [meant.get(name, name) for name in names]
         self.fetches = [*outputs, *inner]
         self._read_handles()
         self.table_fills = self._fills()

@@ -77,6 +77,21 @@ class Files:
             self._found[name] = self._found[name]._replace(factor=0)
             self.edits["gave a summed variable's whole value to the first replica"] = None
 
+    def signed(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the tensors by key that a server would feed, and those that it would fetch."""
+        served = {k: v for k, v in self._meta.signature_def.items() if not k.startswith("__saved_")}
+        key = self._job["signature"] or "serving_default"
+        if key not in served and len(served) != 1:
+            return {}, {}
+        signature = served[key] if key in served else served.popitem()[1]
+        if not self._job["names_outputs"] and {*signature.outputs} != {*self._job["keyed"][1]}:
+            raise ChildError(f"the signature's outputs are {', '.join(sorted(signature.outputs))}")
+        inputs, outputs = (
+            {key: info.name if ":" in info.name else f"{info.name}:0" for key, info in ends.items()}
+            for ends in (signature.inputs, signature.outputs)
+        )
+        return inputs, outputs
+
     def has(self, variable: str) -> bool:
         """Return whether `find` found a stored tensor for the variable of this name."""
         return variable in self._found

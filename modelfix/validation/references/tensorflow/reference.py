@@ -32,6 +32,7 @@ class TensorFlowReference:
     `message` is the kind of protobuf message in the file `graph`. `checkpoints` maps each
     checkpoint beside the graph to a path under which TensorFlow can open it. `unstated` are the
     feeds whose value the exporter chose. The reference leaves those out, and makes its own choice.
+    `keyed` has the export's names for its inputs and its outputs, which a signature may contradict.
     """
 
     graph: str
@@ -44,6 +45,9 @@ class TensorFlowReference:
     world_size: int | None
     copies_aliases: bool
     unstated: list[Place]
+    signature: str | None
+    names_outputs: bool
+    keyed: tuple[dict[str, Place], dict[str, Place]]
     # oneDNN's kernels change results; TensorFlow's own are the ones that define them.
     uses_onednn: bool = False
 
