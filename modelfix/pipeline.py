@@ -13,6 +13,7 @@ from modelfix.core.assumptions import warning_for
 from modelfix.core.details import drawings, renames
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.graph import Model, Role
+from modelfix.core.idle_flags import idle_flags
 from modelfix.core.interface import Destination, Inference, Lowered, Progress
 from modelfix.core.options import Options
 from modelfix.core.processes import debug_advice
@@ -47,6 +48,11 @@ class Run:
     @property
     def format(self) -> Format:
         return format_of(self.path)
+
+    @property
+    def source_format(self) -> str | None:
+        """The format of the source model: None until that is read, and "" if there is none."""
+        return self.model.format if self.model else None
 
     @property
     def blocked(self) -> bool:
@@ -160,7 +166,8 @@ class Run:
         return any(find_rule(finding.code).withholds_proof for finding in findings)
 
     def _all_findings(self) -> list[Finding]:
-        return [*self.findings, *map(warning_for, self.assumptions)]
+        idle = () if self.source_format is None else idle_flags(self.options, self.source_format)
+        return [*self.findings, *idle, *map(warning_for, self.assumptions)]
 
     def _apply_strict(self) -> None:
         if self.options.strict and self.verdict != "verified" and not self.blocked:
@@ -179,9 +186,10 @@ class Run:
         except Refusal as refusal:
             self.findings += refusal.findings
         except OSError as error:
-            advice = "Make room, or choose another folder: --out-dir, or TMPDIR for temporary files"
-            message = f"{error}\n{advice}"
-            self.findings.append(faults.CANNOT_WRITE.unfixed(message))
+            self.findings += faults.cannot_write(error).findings
+        except MemoryError as error:
+            why = f"MemoryError: {error}"
+            self.findings += faults.out_of_memory(self.options.memory_limit, why).findings
         except Exception as error:
             message = f"{type(error).__name__}: {error}\n{debug_advice(error, self.options.debug)}"
             self.findings.append(faults.INTERNAL_ERROR.unfixed(message))

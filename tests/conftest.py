@@ -24,6 +24,9 @@ class InThisProcess:
     def call(self, work, job, progress, seconds):
         return work(job, progress)
 
+    def memory(self):
+        return 0
+
     def close(self):
         pass
 

@@ -42,7 +42,7 @@ CANNOT_WRITE = Rule(
     """The results cannot be written to the output folder.
 
 modelfix replaces only files that it wrote itself and that are unchanged since, and never a source
-file. Choose another folder with `--out-dir`.""",
+file. A run that cannot write leaves the folder as it was. Choose another with `--out-dir`.""",
     exit_code=2,
 )
 MISSING_WEIGHTS = Rule(
@@ -68,6 +68,36 @@ EXTERNAL_DATA = Rule(
 
 The file is missing or cut off, or lies outside the model's folder. A model is data, and may not
 choose which of your files are read. Put the file beside the model, under that name.""",
+)
+FOREIGN_LINK = Rule(
+    "MF230",
+    "foreign-link",
+    """One of a model's files is a link that leads out of its folder.
+
+A model is data, and may not choose which of your files are read and copied into the results. Put a
+copy in the link's place. Links within the folder, and those of Hugging Face's cache, are followed,
+and so is any path that you name, as with `--params`.""",
+)
+BAD_ARCHIVE = Rule(
+    "MF231",
+    "bad-archive",
+    """An archive cannot be unpacked, so none of its models is read.
+
+It is cut off, damaged or encrypted, or is past a limit on members or bytes. Or a member would land
+outside its folder, or is a link or a device. Fetch it again or, if you trust it, unpack it yourself
+and pass the folder.""",
+    exit_code=2,
+)
+IDLE_FLAG = Rule(
+    "MF232",
+    "idle-flag",
+    """A flag or a setting did nothing for this model.
+
+It is for another format, for a stage that is switched off, or for something that the model does not
+have. The result is the same without it. In a batch of several formats, put it into the settings of
+the models that need it.""",
+    severity="warning",
+    optional=True,
 )
 UNSUPPORTED_OPERATOR = Rule(
     "MF301",
@@ -262,8 +292,35 @@ OUT_OF_TIME = Rule(
 Its processes were ended, and the other models of a batch go on. A loop in the model may never stop.
 If it is only large, raise `--timeout`, or give smaller sizes with `--input`.""",
 )
+OUT_OF_MEMORY = Rule(
+    "MF904",
+    "out-of-memory",
+    """The model needed more memory than its limit, or than the system would give.
+
+Its processes were ended, and the other models of a batch go on. A few bytes in a model can ask for
+a tensor of any size. If it is only large, raise `--max-memory`, or give smaller sizes with
+`--input`.""",
+)
 
 
 def out_of_time(seconds: float) -> Refusal:
     message = f"the model was not done after {seconds:g} s\nTo wait longer, raise --timeout"
     return Refusal(OUT_OF_TIME.unfixed(message))
+
+
+def out_of_memory(limit: float, refusal: str | None = None) -> Refusal:
+    """Return the refusal of a model that passed `limit` bytes, or met the system's `refusal`."""
+    allowed = f"the {limit / 2**30:.3g} GiB of --max-memory"
+    if refusal is None:
+        message = f"the model needed more memory than {allowed}\nRaise that, or"
+    else:
+        message = (
+            f"the model asked for more memory than the system gives, whatever {allowed} allow\n"
+            f"{refusal:.400}\nUse a larger machine, or"
+        )
+    return Refusal(OUT_OF_MEMORY.unfixed(f"{message} give smaller sizes with --input"))
+
+
+def cannot_write(error: OSError) -> Refusal:
+    advice = "Make room, or choose another folder: --out-dir, or TMPDIR for temporary files"
+    return Refusal(CANNOT_WRITE.unfixed(f"{error}\n{advice}"))

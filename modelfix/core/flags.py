@@ -54,6 +54,10 @@ class Flag:
     field: str | None = None
     # The wording for `validate --help`, if the flag means something else there.
     in_validate: "Flag | None" = None
+    # The formats of the sources that it works on, if not all. On another, it gets a warning.
+    formats: tuple[str, ...] = ()
+    # What it works on. A run that lacks that, or has it switched off, gets the same warning.
+    needs: Literal["source", "export", "validation"] | None = None
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from modelfix.core.faults import BROKEN_GRAPH, BROKEN_WEIGHTS, NOT_A_MODEL
+from modelfix.core.faults import BAD_ARCHIVE, BROKEN_GRAPH, BROKEN_WEIGHTS, NOT_A_MODEL
 from modelfix.core.findings import Refusal, Rule
 
 
@@ -29,6 +29,8 @@ NESTING = Limit(32, "levels of subgraphs", BROKEN_GRAPH)
 WEIGHTS = Limit(1_000_000, "weights", BROKEN_WEIGHTS)
 # A sparse weight can claim any size in a few bytes, and is exported dense.
 WEIGHT_VALUES = Limit(2**32, "values", BROKEN_WEIGHTS)
+ARCHIVE_MEMBERS = Limit(2**15, "members", BAD_ARCHIVE)
+ARCHIVE_BYTES = Limit(2**34, "bytes when it is unpacked", BAD_ARCHIVE)
 
 # How many parts one operator may be written out in: outputs, layers, taps, shifts or bins.
 UNROLLED_PARTS = 2**16

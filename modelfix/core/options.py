@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, TypedDict, get_args
 from modelfix.core.findings import UsageError
 from modelfix.core.flags import Declaration, Flag, declared_in, parse_constants
 from modelfix.core.input_request import InputRequest
+from modelfix.core.memory import DEFAULT_SHARE, GIB, machine_bytes
 
 AnyPath = str | PathLike[str]
 Device = Literal["auto", "cpu", "cuda"]
@@ -85,6 +86,7 @@ class CommonOptions(TypedDict, total=False):
             help="The same, in the weights alone.",
             manual="As `--rename`, for the weights' keys alone: says which tensor is which weight.",
             field="key_renames",
+            needs="source",
         ),
     ]
     select: Annotated[
@@ -107,11 +109,31 @@ class CommonOptions(TypedDict, total=False):
     ]
     signature: Annotated[
         str | None,
-        Flag("--signature", "KEY", help="A SavedModel's signature. Default: serving_default."),
+        Flag(
+            "--signature",
+            "KEY",
+            help="A SavedModel's signature. Default: serving_default.",
+            formats=("tensorflow",),
+            needs="export",
+        ),
     ]
-    ema: Annotated[bool, Flag("--ema", help="Export the weights' moving averages (TensorFlow).")]
+    ema: Annotated[
+        bool,
+        Flag(
+            "--ema",
+            help="Export the weights' moving averages (TensorFlow).",
+            formats=("tensorflow",),
+            needs="export",
+        ),
+    ]
     world_size: Annotated[
-        int | None, Flag("--world-size", "N", help="The number of workers that trained the model.")
+        int | None,
+        Flag(
+            "--world-size",
+            "N",
+            help="The number of workers that trained the model.",
+            formats=("tensorflow",),
+        ),
     ]
     config: Annotated[
         AnyPath | None,
@@ -133,6 +155,16 @@ class CommonOptions(TypedDict, total=False):
             "SECONDS",
             help=f"For each model. Default: {DEFAULT_TIMEOUT}.",
             manual=f"The time that each model may take. Default: {DEFAULT_TIMEOUT:,}.",
+        ),
+    ]
+    max_memory: Annotated[
+        float | None,
+        Flag(
+            "--max-memory",
+            "GIB",
+            help="For each model. Default: three quarters of the machine's.",
+            manual="The [memory](commands.md#time-and-memory) that each model may take, in GiB. "
+            "Default: three quarters of the machine's.",
         ),
     ]
     scheduler: Annotated[
@@ -179,11 +211,21 @@ class CheckOptions(CommonOptions, total=False):
         bool, Flag("--untie", help="Give each call of a shared block its own weights.")
     ]
     keep_collectives: Annotated[
-        bool, Flag("--keep-collectives", help="Repair a BytePS graph for further training.")
+        bool,
+        Flag(
+            "--keep-collectives",
+            help="Repair a BytePS graph for further training.",
+            formats=("tensorflow",),
+        ),
     ]
     declared: Annotated[
         AnyPath | None,
-        Flag("--declared", "LOG", help="BytePS's debug log, for the names that it declared."),
+        Flag(
+            "--declared",
+            "LOG",
+            help="BytePS's debug log, for the names that it declared.",
+            formats=("tensorflow",),
+        ),
     ]
     opset: Annotated[
         int,
@@ -193,6 +235,7 @@ class CheckOptions(CommonOptions, total=False):
             help=f"From {OPSETS[0]} to {OPSETS[-1]}. Default: {DEFAULT_OPSET}.",
             manual=f"From {OPSETS[0]} to {OPSETS[-1]}. Default: {DEFAULT_OPSET}, or an ONNX "
             "source's own.",
+            needs="export",
         ),
     ]
     onnx: Annotated[bool, Flag("--no-onnx", help="Repair only; the graph then needs no weights.")]
@@ -215,6 +258,7 @@ class ProofOptions(CommonOptions, total=False):
             "--device",
             help="Where the export runs. Default: CUDA if it works.",
             manual="`auto`, the default, takes CUDA if it works. `cuda` fails if it does not.",
+            needs="validation",
         ),
     ]
     data: Annotated[
@@ -232,10 +276,20 @@ class ProofOptions(CommonOptions, total=False):
     ]
     rtol: Annotated[
         float | None,
-        Flag("--rtol", "X", help="Allowed error, as a share of the largest value. Default: 1e-4."),
+        Flag(
+            "--rtol",
+            "X",
+            help="Allowed error, as a share of the largest value. Default: 1e-4.",
+            needs="validation",
+        ),
     ]
-    atol: Annotated[float, Flag("--atol", "X", help="Allowed error on top of that. Default: 0.")]
-    seed: Annotated[int, Flag("--seed", "N", help="For the sample inputs. Default: 0.")]
+    atol: Annotated[
+        float,
+        Flag("--atol", "X", help="Allowed error on top of that. Default: 0.", needs="validation"),
+    ]
+    seed: Annotated[
+        int, Flag("--seed", "N", help="For the sample inputs. Default: 0.", needs="validation")
+    ]
     effort: Annotated[
         float,
         Flag(
@@ -243,6 +297,7 @@ class ProofOptions(CommonOptions, total=False):
             "X",
             help="The budget for samples, from 0 (three samples) to 100. Default: 1.",
             manual="The [budget for samples](samples.md#effort), from 0 to 100. Default: 1.",
+            needs="validation",
         ),
     ]
 
@@ -277,11 +332,11 @@ class ValidateOptions(ProofOptions, total=False):
 _REPAIR_ORDER = """
     out_dir params inputs outputs constants prefix rename rename_keys untie select ignore signature
     ema world_size keep_collectives declared opset onnx validate strict device data save_data rtol
-    atol seed effort resume config jobs timeout scheduler
+    atol seed effort resume config jobs timeout max_memory scheduler
 """
 _VALIDATE_ORDER = """
     against data save_data strict device rtol atol seed effort inputs outputs constants params
-    rename_keys signature ema world_size select ignore config jobs timeout scheduler
+    rename_keys signature ema world_size select ignore config jobs timeout max_memory scheduler
 """
 _COMMANDS = {
     "repair": (RepairOptions, _REPAIR_ORDER),
@@ -335,6 +390,7 @@ class Options:
     data: Path | None = None
     save_data: Path | None = None
     timeout: float | None = None
+    max_memory: float | None = None
     details: bool = False
     debug: bool = False
 
@@ -358,6 +414,11 @@ class Options:
         """Return the seconds that one model may take."""
         return self.timeout or DEFAULT_TIMEOUT
 
+    @property
+    def memory_limit(self) -> float:
+        """Return the bytes of memory that one model may take."""
+        return self.max_memory * GIB if self.max_memory else DEFAULT_SHARE * machine_bytes()
+
     def __post_init__(self) -> None:
         if self.opset not in OPSETS:
             raise UsageError(f"--opset must be from {OPSETS[0]} to {OPSETS[-1]}")
@@ -370,6 +431,8 @@ class Options:
             raise UsageError(f"--effort must be from 0 to {LARGEST_EFFORT}")
         if self.timeout is not None and not 0 < self.timeout <= LONGEST_TIMEOUT:
             raise UsageError(f"--timeout must be above 0, and at most {LONGEST_TIMEOUT:,} seconds")
+        if self.max_memory is not None and not 0 < self.max_memory < float("inf"):
+            raise UsageError("--max-memory must be a finite number of GiB, above 0")
         if (self.data or self.save_data) and not (self.onnx and self.validate):
             raise UsageError("--data and --save-data are for the validation, which is switched off")
         if self.world_size is not None and self.world_size < 1:

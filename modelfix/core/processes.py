@@ -8,11 +8,9 @@ import math
 import os
 import pickle
 import queue
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Mapping
@@ -23,6 +21,8 @@ from typing import IO, Any, TypeVar, cast
 
 from modelfix.core.findings import Refusal, UsageError
 from modelfix.core.interface import Progress
+from modelfix.core.memory import MemoryGuard, resident_bytes
+from modelfix.core.scratch import Scratch, remove_scratch
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -43,6 +43,10 @@ class ChildLost(Exception):
         self.is_late = is_late
 
 
+class ChildTooLarge(Exception):
+    """The child was killed for holding too much memory."""
+
+
 class ChildRaised(Exception):
     """The child met an unforeseen exception, whose traceback is this error's note.
 
@@ -60,7 +64,8 @@ class Child:
         self.calls = 0
         self._is_late = False
         # Its temporary files go here, so that they can be removed after a kill.
-        self.folder = Path(tempfile.mkdtemp(prefix="modelfix-"))
+        self._scratch = Scratch()
+        self.folder = self._scratch.path
         with (self.folder / "log").open("ab") as log:
             # -P keeps the user's folder off the path: it may hold a random.py or an onnx.py.
             self._process = subprocess.Popen(
@@ -98,6 +103,10 @@ class Child:
             raise error
         return cast(Result, content)
 
+    def memory(self) -> int:
+        """Return the bytes of memory that the process holds."""
+        return resident_bytes(self._process.pid) if self._process.returncode is None else 0
+
     def kill(self) -> None:
         """Kill the process, and its group if it leads one."""
         if self._process.returncode is None:
@@ -108,7 +117,7 @@ class Child:
         self.kill()
         with suppress(BrokenPipeError), self._process:
             pass
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._scratch.close()
 
     def _hand_over(self, request: bytes) -> None:
         assert self._process.stdin and self._process.stdout
@@ -149,21 +158,33 @@ class Workers:
         job: Job,
         progress: Progress = lambda step: None,
         seconds: float = math.inf,
+        memory: float = math.inf,
     ) -> Result:
-        """Return what `Child.call` does. Raise `CancelledError` once the pool is closed."""
+        """Return what `Child.call` does, from a worker that may hold `memory` bytes.
+
+        Past that, raise `ChildTooLarge`. Once the pool is closed, raise `CancelledError`.
+        """
         with self._lock:
             if self._closed:
                 raise CancelledError
             worker = self._idle.pop() if self._idle else Child(work.__module__, {}, own_group=True)
             self._busy.add(worker)
         is_healthy = False
+        guard = MemoryGuard(memory, worker.memory, worker.kill)
         try:
-            result = worker.call(work, job, progress, seconds)
-            is_healthy = worker.calls < self._calls_per_worker
+            with guard:
+                result = worker.call(work, job, progress, seconds)
+            # What a worker keeps from one call must leave room for the next.
+            has_room = not guard.is_exceeded and (
+                memory == math.inf or worker.memory() < memory / 2
+            )
+            is_healthy = has_room and worker.calls < self._calls_per_worker
             return result
         except ChildLost:
             if self._closed:
                 raise CancelledError from None
+            if guard.is_exceeded:
+                raise ChildTooLarge from None
             raise
         finally:
             with self._lock:
@@ -235,7 +256,7 @@ def _serve(folder: str) -> None:
             while True:
                 pending.put(pickle.load(requests))
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_scratch(Path(folder))
             _kill(os.getpid())
 
     listener = threading.Thread(target=listen, daemon=True)

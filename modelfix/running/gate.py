@@ -48,6 +48,12 @@ class Gate(Run):
     def format(self) -> Format:
         return ONNX
 
+    @property
+    def source_format(self) -> str | None:
+        if not self.options.against:
+            return ""
+        return self.source.source_format if self.source else None
+
     def validate(self) -> ModelReport:
         """Validate the file, and return its report."""
         with self._reporting(), TemporaryDirectory(prefix="modelfix-") as scratch:

@@ -12,7 +12,7 @@ from modelfix.core import faults
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.interface import Progress
 from modelfix.core.options import Options
-from modelfix.core.processes import ChildLost, ChildRaised, Workers, debug_advice
+from modelfix.core.processes import ChildLost, ChildRaised, ChildTooLarge, Workers, debug_advice
 from modelfix.core.results import ModelReport
 from modelfix.formats import format_of, model_name
 from modelfix.pipeline import Run
@@ -41,9 +41,9 @@ class Job:
 
     @property
     def needs_own_process(self) -> bool:
-        """Whether the job has a time limit, or loads a library that can abort."""
-        is_timed = self.options.timeout is not None
-        return is_timed or self.command == "validate" or format_of(self.path).needs_own_process
+        """Whether the job has a stated budget, or loads a library that can abort."""
+        has_budget = self.options.timeout is not None or self.options.max_memory is not None
+        return has_budget or self.command == "validate" or format_of(self.path).needs_own_process
 
     def failed(self, *findings: Finding) -> ModelReport:
         """Return the report of a model that failed with these findings."""
@@ -105,7 +105,11 @@ def call_worker(
 ) -> Result:
     """Return `work(request, progress)` from a worker. Raise `Refusal` if the worker fails."""
     try:
-        return workers.call(work, request, progress, options.time_limit)
+        return workers.call(work, request, progress, options.time_limit, options.memory_limit)
+    except ChildTooLarge:
+        raise faults.out_of_memory(options.memory_limit) from None
+    except OSError as error:  # The worker's temporary folder could not be made.
+        raise faults.cannot_write(error) from None
     except ChildLost as lost:
         if lost.is_late:
             raise faults.out_of_time(options.time_limit) from None

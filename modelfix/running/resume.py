@@ -55,7 +55,9 @@ def repair_once(run: Run, out_dir: Path, resumes: bool) -> ModelReport:
 
 def _key(run: Run) -> str | None:
     """Return a hash of all that the result depends on, or None if a source cannot be read."""
-    options = replace(run.options, timeout=None, debug=False)  # Neither changes the result.
+    options = replace(
+        run.options, timeout=None, max_memory=None, debug=False
+    )  # None changes the result.
     settings = asdict(options) | {"disabled_rules": sorted(options.disabled_rules)}
     try:
         sources = [(str(path), fingerprint(path)) for path in run.sources()]

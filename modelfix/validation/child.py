@@ -13,7 +13,6 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -21,9 +20,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from modelfix.core.faults import out_of_time
+from modelfix.core.faults import out_of_memory, out_of_time
 from modelfix.core.interface import Progress
-from modelfix.core.options import DEFAULT_TIMEOUT
+from modelfix.core.memory import MemoryGuard, is_refused_allocation, resident_bytes
+from modelfix.core.options import Options
 from modelfix.core.processes import Child, ChildLost, debug_advice
 
 Arrays = list[NDArray[Any]]
@@ -36,6 +36,7 @@ CRASHED = "crashed"
 REJECTED = "rejected"
 # A full disk is no fault of the export or of its source.
 _NO_ROOM = "no room"
+_NO_ROOM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class ChildError(Exception):
@@ -46,20 +47,40 @@ class ChildError(Exception):
         self.kind = kind
 
 
-@dataclass
 class _Watch:
-    """The children of one validation, by their module and environment, and the time they share."""
+    """The children of one validation, by their module and environment, and their budget."""
 
-    seconds: float = DEFAULT_TIMEOUT
-    debug: bool = False
-    started: float = field(default_factory=time.monotonic)
-    children: dict[str, Child] = field(default_factory=dict)
-    name: str = field(default_factory=lambda: uuid.uuid4().hex)
-    internal_errors: list[str] = field(default_factory=list)
+    def __init__(self, options: Options) -> None:
+        self.seconds, self.memory = options.time_limit, options.memory_limit
+        self.debug = options.debug
+        self.started = time.monotonic()
+        self.children: dict[str, Child] = {}
+        # The keys of the children that have run a sample.
+        self.working: set[str] = set()
+        self.name = uuid.uuid4().hex
+        self.internal_errors: list[str] = []
+        self.guard = MemoryGuard(self.memory, self._memory_used, self._kill)
+        self._own_memory = resident_bytes(os.getpid())
 
     @property
     def seconds_left(self) -> float:
         return self.started + self.seconds - time.monotonic()
+
+    def require_budget(self) -> None:
+        """Raise `Refusal` if the time or the memory is used up."""
+        if self.guard.is_exceeded:
+            raise out_of_memory(self.memory)
+        if self.seconds_left <= 0:
+            raise out_of_time(self.seconds)
+
+    def _memory_used(self) -> int:
+        # The outputs are compared here. What this process held before may be a caller's own.
+        grown = max(resident_bytes(os.getpid()) - self._own_memory, 0)
+        return grown + sum(child.memory() for child in [*self.children.values()])
+
+    def _kill(self) -> None:
+        for child in [*self.children.values()]:
+            child.kill()
 
 
 _WATCH: ContextVar[_Watch | None] = ContextVar("watch", default=None)
@@ -67,16 +88,17 @@ _PATIENCE: ContextVar[float] = ContextVar("patience", default=math.inf)
 
 
 @contextmanager
-def time_limit(seconds: float, debug: bool = False) -> Iterator[list[str]]:
-    """Keep the children that start in this context alive until it ends, or the time is up.
+def within_budget(options: Options) -> Iterator[list[str]]:
+    """Keep the children that start in this context alive until it ends, or their budget is spent.
 
     Yield a list that collects the messages of their internal errors, even those that a caller
-    handles. With `debug`, the message of any exception that they did not foresee has its traceback.
+    handles. With --debug, the message of any exception that they did not foresee has its traceback.
     """
-    watch = _Watch(seconds, debug)
+    watch = _Watch(options)
     token = _WATCH.set(watch)
     try:
-        yield watch.internal_errors
+        with watch.guard:
+            yield watch.internal_errors
     finally:
         _WATCH.reset(token)
         watch.started = -math.inf  # No time is left, so no thread starts another child.
@@ -95,8 +117,8 @@ def patience(seconds: float) -> Iterator[None]:
 
 
 def validation_name() -> str:
-    """Return a name for the current `time_limit` context, under which a child may cache a model."""
-    return (_WATCH.get() or _Watch()).name
+    """Return a name for the current validation, under which a child may cache a model."""
+    return watch.name if (watch := _WATCH.get()) else uuid.uuid4().hex
 
 
 def run_child(
@@ -104,10 +126,9 @@ def run_child(
 ) -> tuple[Facts, list[Arrays]]:
     """Return `work(job, samples)`, computed in the child for its module and this environment."""
     if not (watch := _WATCH.get()):
-        with time_limit(DEFAULT_TIMEOUT):
+        with within_budget(Options()):
             return run_child(work, job, samples, environment)
-    if watch.seconds_left <= 0:
-        raise out_of_time(watch.seconds)
+    watch.require_budget()
     key = json.dumps([work.__module__, environment])
     if key not in watch.children:
         # It stays in this process's group, so that it dies with a worker that is killed.
@@ -121,15 +142,21 @@ def run_child(
             facts = json.loads(child.call(_answer, request, lambda step: None, seconds))
         except ChildLost as lost:
             watch.children.pop(key).close()
-            if watch.seconds_left <= 0:
-                raise out_of_time(watch.seconds) from None
+            watch.require_budget()
             if lost.is_late:
                 raise ChildError("it did not finish: a loop may never stop", REJECTED) from None
+            if is_refused_allocation(lost) and key not in watch.working:
+                raise out_of_memory(watch.memory, str(lost)) from None
             raise ChildError(str(lost), CRASHED) from None
         if "error" not in facts:
+            if samples:
+                watch.working.add(key)
             return facts, _load(Path(name, "out.npz"))
     if facts["kind"] == _NO_ROOM:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), name)
+        raise OSError(facts["errno"], os.strerror(facts["errno"]), name)
+    # Once others have run, it is the sample that asks for too much, and no memory was spent on it.
+    if facts["lacks_memory"] and key not in watch.working:
+        raise out_of_memory(watch.memory, facts["error"])
     if facts["is_internal"]:
         watch.internal_errors.append(facts["error"])
     raise ChildError(facts["error"], facts["kind"])
@@ -142,14 +169,15 @@ def _answer(request: tuple[Work, str, Path, bool], progress: Progress) -> str:
         facts, results = work(json.loads(job), _load(folder / "in.npz"))
         _save(folder / "out.npz", results)
     except Exception as error:
-        is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
-        kind = _NO_ROOM if is_full else getattr(error, "kind", "")
+        number = error.errno if isinstance(error, OSError) else None
+        kind = _NO_ROOM if number in _NO_ROOM_ERRORS else getattr(error, "kind", "")
         message, cause = " ".join(str(error).split()), error.__cause__ or error
         # A framework mostly rejects a model with a class of its own. Python's suggest a bug.
         is_internal = type(cause).__module__ == "builtins"
         if is_internal or (debug and not isinstance(cause, ChildError)):
             message += f"\n{debug_advice(error, debug)}"
-        facts = {"error": message, "kind": kind, "is_internal": is_internal}
+        facts = {"error": message, "kind": kind, "is_internal": is_internal, "errno": number}
+        facts["lacks_memory"] = is_refused_allocation(error)
     return json.dumps(facts)
 
 

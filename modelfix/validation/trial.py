@@ -121,7 +121,7 @@ def side_by_side(
     """Call both functions at the same time, and return their futures once both are done."""
     pool = ThreadPoolExecutor(2)
     ours, theirs = (pool.submit(copy_context().run, each) for each in (export, source))
-    # After Ctrl-C nothing may wait for the children: `time_limit` ends them.
+    # After Ctrl-C nothing may wait for the children: `within_budget` ends them.
     pool.shutdown(wait=False)
     wait([ours, theirs])
     return ours, theirs

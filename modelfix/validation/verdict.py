@@ -21,7 +21,7 @@ from modelfix.core.results import (
     Verdict,
 )
 from modelfix.validation import mismatches
-from modelfix.validation.child import ChildError, time_limit
+from modelfix.validation.child import ChildError, within_budget
 from modelfix.validation.comparison.compare import FLOAT16_RTOL, Difference, finite
 from modelfix.validation.comparison.divergence import Location, divergence_at, locate
 from modelfix.validation.comparison.hidden import hidden_location
@@ -65,7 +65,7 @@ def validate(trial: Trial, sizes: Sizes, options: Options, recording: Recording 
 
     `sizes` has the inputs once for each set of shapes that is to be tried.
     """
-    with time_limit(options.time_limit, options.debug) as internal_errors:
+    with within_budget(options) as internal_errors:
         reading = _read(trial)
         sampler = Sampler(sizes[0], reading.domains, options.seed)
         sizes, findings = (sizes, []) if recording else settle_sizes(trial, sampler, sizes)
