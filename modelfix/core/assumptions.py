@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from modelfix.core.faults import ASSUMPTION
 from modelfix.core.findings import Finding
 from modelfix.core.flags import parse_constants, parse_pairs
 from modelfix.core.input_request import InputRequest
-from modelfix.core.options import Options
+from modelfix.core.options import DataFormat, Options
 from modelfix.core.results import Assumption
 
 WORDS_SHOWN = 24
@@ -42,6 +43,10 @@ def _with_flag(options: Options, flag: str, text: str) -> Options:
     match flag:
         case "--params":
             return replace(options, params=Path(text))
+        case "--keras-backend":
+            return replace(options, keras_backend=text)
+        case "--keras-data-format":
+            return replace(options, keras_data_format=cast(DataFormat, text))
         case "--input":
             return replace(options, inputs=(*options.inputs, InputRequest(text)))
         case "--set":

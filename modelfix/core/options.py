@@ -5,6 +5,7 @@ the settings and docs/flags.md all follow from that. To add one, put a key in th
 commands that take it, and a field of the same name, with its default, in `Options`.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,6 +20,7 @@ from modelfix.core.memory import DEFAULT_SHARE, GIB, machine_bytes
 
 AnyPath = str | PathLike[str]
 Device = Literal["auto", "cpu", "cuda"]
+DataFormat = Literal["channels_first", "channels_last"]
 
 DEFAULT_OPSET = 17
 DEFAULT_TIMEOUT = 1800
@@ -133,6 +135,37 @@ class CommonOptions(TypedDict, total=False):
             "N",
             help="The number of workers that trained the model.",
             formats=("tensorflow",),
+        ),
+    ]
+    keras_backend: Annotated[
+        str | None,
+        Flag(
+            "--keras-backend",
+            "NAME",
+            help="What the model ran on: theano, tensorflow, or tensorflow-X.Y.",
+            manual="What the model [ran on](keras.md#assumptions): `theano`, `tensorflow`, or "
+            "with its version, as `tensorflow-1.15`.",
+            formats=("keras",),
+        ),
+    ]
+    keras_data_format: Annotated[
+        DataFormat | None,
+        Flag(
+            "--keras-data-format",
+            help="For the layers of Keras 1 that record none.",
+            formats=("keras",),
+        ),
+    ]
+    custom_objects: Annotated[
+        AnyPath | None,
+        Flag(
+            "--custom-objects",
+            "FILE.py",
+            help="Your code for a Keras model's custom layers and Lambdas. It is run.",
+            manual="Your code for a Keras model's [custom layers and Lambdas]"
+            "(keras.md#your-own-code). It is run, so it is no setting.",
+            setting=None,
+            formats=("keras",),
         ),
     ]
     config: Annotated[
@@ -331,12 +364,14 @@ class ValidateOptions(ProofOptions, total=False):
 # The order of the flags in `--help`. A keyword that is not named here follows those that are.
 _REPAIR_ORDER = """
     out_dir params inputs outputs constants prefix rename rename_keys untie select ignore signature
-    ema world_size keep_collectives declared opset onnx validate strict device data save_data rtol
+    ema world_size keras_backend keras_data_format custom_objects
+    keep_collectives declared opset onnx validate strict device data save_data rtol
     atol seed effort resume config jobs timeout max_memory scheduler
 """
 _VALIDATE_ORDER = """
     against data save_data strict device rtol atol seed effort inputs outputs constants params
-    rename_keys signature ema world_size select ignore config jobs timeout max_memory scheduler
+    rename_keys signature ema world_size keras_backend keras_data_format custom_objects
+    select ignore config jobs timeout max_memory scheduler
 """
 _COMMANDS = {
     "repair": (RepairOptions, _REPAIR_ORDER),
@@ -373,6 +408,9 @@ class Options:
     signature: str | None = None
     ema: bool = False
     world_size: int | None = None
+    keras_backend: str | None = None
+    keras_data_format: DataFormat | None = None
+    custom_objects: Path | None = None
     keep_collectives: bool = False
     declared: Path | None = None
     opset: int = DEFAULT_OPSET
@@ -437,6 +475,12 @@ class Options:
             raise UsageError("--data and --save-data are for the validation, which is switched off")
         if self.world_size is not None and self.world_size < 1:
             raise UsageError("--world-size must be 1 or more")
+        if not re.fullmatch(
+            r"theano|tensorflow(-[12](\.[0-9]+){1,2})?", self.keras_backend or "theano"
+        ):
+            raise UsageError("--keras-backend must be theano, tensorflow, or like tensorflow-1.15")
+        if self.keras_data_format not in (None, *get_args(DataFormat)):
+            raise UsageError("--keras-data-format must be channels_first or channels_last")
         if self.declared and not self.keep_collectives:
             raise UsageError("--declared is for a graph that trains on: add --keep-collectives")
         for name, value in self.constants.items():

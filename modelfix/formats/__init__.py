@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from modelfix.formats.base import Format
+from modelfix.formats.keras.format import KerasFormat
 from modelfix.formats.mxnet.format import MXNetFormat
 from modelfix.formats.onnx.format import OnnxFormat
 from modelfix.formats.tensorflow.format import TensorFlowFormat
 
 ONNX = OnnxFormat()
-# MXNet comes last, and takes the files that no name gives away.
-FORMATS: tuple[Format, ...] = (ONNX, TensorFlowFormat(), MXNetFormat())
+# Keras is told by content, and comes first. MXNet takes the files that no name gives away.
+FORMATS: tuple[Format, ...] = (KerasFormat(), ONNX, TensorFlowFormat(), MXNetFormat())
 
 
 def format_of(path: Path) -> Format:

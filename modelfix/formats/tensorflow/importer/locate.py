@@ -10,11 +10,6 @@ STATE_FILE = "checkpoint"
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 GRAPH_SUFFIXES = (".meta", ".pb", ".pbtxt")
 FOREIGN_ADVICE = {
-    **dict.fromkeys(
-        (".h5", ".hdf5", ".keras"),
-        "is a Keras file, which holds no TensorFlow graph\nLoad it with Keras, write a SavedModel "
-        "with model.export(folder) (Keras 2: tf.saved_model.save), and pass that folder",
-    ),
     ".tflite": "is a TensorFlow Lite file\nPass the SavedModel or frozen graph that it came from",
 }
 
@@ -60,7 +55,7 @@ def is_weights(path: Path) -> bool:
 
 
 def claims(path: Path) -> bool:
-    """Return whether a path is for this importer. Keras and TFLite files are, to be refused."""
+    """Return whether a path is for this importer. A TFLite file is, to be refused."""
     if path.is_dir():
         return is_saved_model(path)
     if is_graph(path) or path.suffix.lower() in FOREIGN_ADVICE or path.name == STATE_FILE:

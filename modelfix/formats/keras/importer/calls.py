@@ -1,0 +1,81 @@
+"""Read the calls in a layer's `inbound_nodes`, as Keras 1, 2 and 3 write them."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+# These keep their first argument as it was passed. Other layers get a list of one tensor unpacked.
+_OPERATION_LAYERS = ("TFOpLambda", "SlicingOpLambda", "InstanceMethod", "InstanceProperty")
+_CONSTANT = "_CONSTANT_VALUE"
+
+
+@dataclass(frozen=True)
+class Link:
+    """A tensor as the file names it: a layer, one of its calls, and one of that call's outputs."""
+
+    layer: str
+    call: int
+    port: int
+
+
+def read_call(
+    written: Any, class_name: str, names: Container[str]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Return a call's arguments, with a `Link` for each tensor. `names` are the model's layers."""
+    if isinstance(written, dict) and written.keys() == {"args", "kwargs"}:
+        return list(plain(written["args"])), dict(plain(written["kwargs"]))
+    kwargs: dict[str, Any] = {}
+    first = read_links(written, names, kwargs)
+    if isinstance(first, list) and len(first) == 1 and class_name not in _OPERATION_LAYERS:
+        first = first[0]
+    return [first], {key: _with_links(plain(value), names) for key, value in kwargs.items()}
+
+
+def read_links(written: Any, names: Container[str], kwargs: dict[str, Any]) -> Any:
+    """Return nested `[layer, call, port]` lists as `Link`s. Add the keywords that they carry."""
+    written = plain(written)
+    if isinstance(written, dict):
+        return {key: read_links(value, names, kwargs) for key, value in written.items()}
+    if not isinstance(written[0], str):
+        return [read_links(item, names, kwargs) for item in written]
+    layer, call, port, *rest = written
+    kwargs.update(rest[0] if rest and rest[0] else {})
+    return port if layer == _CONSTANT else Link(layer, int(call), int(port))
+
+
+def _with_links(value: Any, names: Container[str]) -> Any:
+    match value:
+        case [str(layer), int(call), int(port)] if layer in names:
+            return Link(layer, call, port)
+        case list() | tuple():
+            return type(value)(_with_links(item, names) for item in value)
+        case dict():
+            return {key: _with_links(item, names) for key, item in value.items()}
+    return value
+
+
+def plain(value: Any) -> Any:
+    """Return a JSON value with the tuples, slices, arrays and tensors that Keras encoded in it."""
+    match value:
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, port]}}:
+            return Link(layer, int(call), int(port))
+        case {"class_name": "__tuple__" | "TensorShape", "items": items} | {
+            "class_name": "__tuple__",
+            "config": {"value": items} | [*items],
+        }:
+            return tuple(map(plain, items))
+        case {"class_name": "__slice__", "config": config}:
+            return slice(*(plain(config[key]) for key in ("start", "stop", "step")))
+        case {"class_name": "__ellipsis__"}:
+            return Ellipsis
+        case {"class_name": "__numpy__" | "__tensor__", "config": {"value": items, "dtype": dtype}}:
+            import numpy as np
+
+            return np.array(items, dtype)
+        case {"type": "ndarray", "value": items}:
+            return items
+        case list():
+            return [*map(plain, value)]
+        case dict():
+            return {key: plain(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,130 @@
+"""Read an HDF5 file as data: no link is followed, and no array is read before it is checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from modelfix.core import limits
+from modelfix.core.faults import BROKEN_WEIGHTS
+from modelfix.core.findings import Refusal
+from modelfix.formats.keras.graph.weights import KerasWeight
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# What h5py raises for the faults that the HDF5 library finds.
+_DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
+# The HDF5 library would look for the code of any other filter in a folder of plugins.
+_BUILT_IN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}
+
+
+class Hdf5:
+    """An open file. Paths are strings without a leading slash, and "" is the root."""
+
+    def __init__(self, source: Path | IO[bytes], name: str) -> None:
+        import h5py
+
+        self.name = name
+        with self._reading():
+            self._file = h5py.File(source, "r", locking=False if isinstance(source, Path) else None)
+
+    def has(self, path: str) -> bool:
+        with self._reading():
+            return self._find(path) is not None
+
+    def children(self, path: str) -> list[str]:
+        """Return the names in a group. An array, or a path that is not there, has none."""
+        with self._reading():
+            found = self._find(path)
+            return [*map(_text, found)] if hasattr(found, "keys") else []
+
+    def text(self, path: str, key: str) -> str | None:
+        """Return a text attribute, or None if it is not there."""
+        with self._reading():
+            attributes = self._find(path).attrs
+            return _text(attributes[key]) if key in attributes else None
+
+    def names(self, path: str, key: str) -> list[str] | None:
+        """Return an attribute that lists names. Keras splits a long one into `key0`, `key1`..."""
+        with self._reading():
+            group = self._find(path)
+            if group is None:
+                return None
+            if key in group.attrs:
+                return [*map(_text, group.attrs[key])]
+            names: list[str] = []
+            for number in count():
+                if f"{key}{number}" not in group.attrs:
+                    break
+                names += map(_text, group.attrs[f"{key}{number}"])
+            return names or None
+
+    def weight(self, path: str, key: str) -> KerasWeight | None:
+        """Return the array at a path, unread, or None if there is none."""
+        with self._reading():
+            dataset = self._find(path)
+            if getattr(dataset, "shape", None) is None:
+                return None
+            self._check(dataset, key)
+            shape, dtype = dataset.shape, dataset.dtype.name
+
+        def array() -> NDArray[Any]:
+            with self._reading():
+                values: NDArray[Any] = self._find(path)[...]
+                return values
+
+        return KerasWeight(key, key, shape, dtype, array)
+
+    def _check(self, dataset: Any, key: str) -> None:
+        if dataset.is_virtual or dataset.external:
+            raise self._link(key)
+        limits.WEIGHT_VALUES.check(math.prod(dataset.shape), f"{key} in {self.name}")
+        settings = dataset.id.get_create_plist()
+        filters = {settings.get_filter(index)[0] for index in range(settings.get_nfilters())}
+        if filters - _BUILT_IN_FILTERS:
+            raise self._refusal(
+                f"compresses {key} with a plugin", "Undo that with h5repack -f NONE"
+            )
+        # HDF5 would make up the values, as many as the header claims.
+        if dataset.size and not dataset.id.get_storage_size():
+            raise self._refusal(f"declares {key}, but holds no values for it", "Save it again")
+
+    def _find(self, path: str) -> Any:
+        """Return the object at a path, or None. Each step is checked to be no link."""
+        import h5py
+
+        found = self._file
+        for part in filter(None, path.split("/")):
+            link = found.get(part, getlink=True) if isinstance(found, h5py.Group) else None
+            if link is None:
+                return None
+            if not isinstance(link, h5py.HardLink):
+                raise self._link(path)
+            found = found[part]
+        return found
+
+    def _link(self, path: str) -> Refusal:
+        return self._refusal(
+            f"holds a link in place of {path}, and links are never followed",
+            "A model may not choose which of your files are read. Save it with its arrays inside",
+        )
+
+    def _refusal(self, what: str, advice: str) -> Refusal:
+        return Refusal(BROKEN_WEIGHTS.unfixed(f"{self.name} {what}\n{advice}"))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            what = f"is a damaged or cut-off HDF5 file: {error}"
+            raise self._refusal(what, "Download or save it again") from None
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)

@@ -1,0 +1,1 @@
+"""The repairs that bring a Keras model to Keras 3, one rule a file."""
