@@ -46,7 +46,7 @@ def obstacles(model: TensorFlowModel, graph: Graph) -> Iterator[Finding]:
             "To load the repaired graph, import the library that registers them"
         )
         yield UNSUPPORTED_OPERATOR.unfixed(message, _names(spare), "warning")
-    # `attach_tables` has given `_keys` to each lookup whose table is a constant.
+    # `Tables.attach` has given `_keys` to each lookup whose table is a constant.
     lookups = (n for n in nodes if n.op.startswith("LookupTable") and "_keys" not in n.attributes)
     if outside := [*lookups, *(node for node in nodes if reaches_outside(node.op))]:
         message = (

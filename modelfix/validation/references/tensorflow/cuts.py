@@ -1,6 +1,7 @@
 """The part of the original graph that a comparison runs, with a placeholder for each feed."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -17,6 +18,7 @@ from modelfix.validation.references.tensorflow.scopes import (
     node_of,
     reaches_outside,
 )
+from modelfix.validation.references.tensorflow.vocabularies import embed_vocabularies
 
 _FILLS = ("LookupTableImport", "InitializeTable")
 
@@ -41,6 +43,7 @@ class CutGraph:
             names[:] = [meant.get(name, name) for name in names]
         self.fetches = [*outputs, *inner]
         self._read_handles()
+        embed_vocabularies(graph_def, Path(job["graph"]).parent, files.assets())
         self.table_fills = self._fills()
         self.main_op = self._if_it_writes(files.main_op)
         self.initializers: list[str] = []

@@ -11,7 +11,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.variable_pb2 import VariableDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 from tensorflow.python.eager import context
@@ -91,6 +91,14 @@ class Files:
             for ends in (signature.inputs, signature.outputs)
         )
         return inputs, outputs
+
+    def assets(self) -> dict[str, str]:
+        """Return the file in `assets` for each node that a SavedModel's loader feeds its path."""
+        if self._job["message"] != "SavedModel":
+            return {}
+        packed = self._meta.collection_def["saved_model_assets"].any_list.value
+        stated = self._meta.asset_file_def or [AssetFileDef.FromString(x.value) for x in packed]
+        return {node_of(each.tensor_info.name): each.filename for each in stated}
 
     def has(self, variable: str) -> bool:
         """Return whether `find` found a stored tensor for the variable of this name."""
