@@ -145,7 +145,7 @@ class Run:
         ends = inference.feeds, inference.fetches
         probes, work = lowered.probes, lowered.multiplications
         trial = Trial(path, options.device, reference, *ends, probes, work, inference.graph)
-        trial = replace(trial, assumptions=tuple(self.assumptions))
+        trial = replace(trial, assumptions=tuple(self.assumptions), imprecision=lowered.imprecision)
         self._accept(validate(trial, lowered.samples, options, recording), recording)
 
     def _accept(self, proof: Proof, recording: Recording | None) -> None:

@@ -268,6 +268,44 @@ axis dynamic. If it is meant, state the size with `--input`, or ignore this rule
     severity="warning",
     optional=True,
 )
+FLOAT16_OVERFLOW = Rule(
+    "MF425",
+    "float16-overflow",
+    """A node of a float16 export computes a value above 65,504, which becomes infinite.
+
+It changes the outputs. onnxruntime's CPU provider computes most nodes in float32, and can hide
+that: a GPU does not. Keep the node, and those that read its large values, in float32.""",
+)
+EMULATED = Rule(
+    "MF426",
+    "emulated-bfloat16",
+    """onnxruntime has no bfloat16 kernel for a node of the export, so a copy was run instead.
+
+The copy computes in float32, and rounds each result to bfloat16. That measures the error, and does
+not show that the export itself runs anywhere, so the verdict is `ran`.""",
+    severity="warning",
+    withholds_proof=True,
+)
+RANDOM_SOURCE = Rule(
+    "MF427",
+    "random-source",
+    """A Python source gives two answers to one input.
+
+It draws random numbers, as `F.dropout` does unless it is given `training=self.training`, or it
+keeps state from call to call. Such outputs are checked for shape and type alone, and the verdict is
+`ran`. Make the draw an input, or switch it off, in both the source and the export.""",
+    severity="warning",
+    withholds_proof=True,
+)
+PICKLED_MODEL = Rule(
+    "MF428",
+    "pickled-model",
+    """The file holds a pickle, as `.pt`, `.pth`, `.pt2` and `.pkl` files do, and is never loaded.
+
+Loading one runs any code that it holds. Write a function that loads the model, and name that:
+`--against source.py:load`.""",
+    exit_code=2,
+)
 INTERNAL_ERROR = Rule(
     "MF901",
     "internal-error",

@@ -104,6 +104,8 @@ class Lowered:
     """An export, not yet written. `files` gives its content, for the model's name.
 
     `samples` has the inputs at one set of sizes, and at a second if any size is free.
+    `imprecision` is a clause on why the export cannot agree closely with its source, such as "the
+    source is quantized". With one, the export is judged by the limits for reduced precision.
     """
 
     export: Export
@@ -111,6 +113,7 @@ class Lowered:
     samples: list[list[SampleInput]]
     probes: list[Probe]
     multiplications: int
+    imprecision: str = ""
 
 
 class Destination(Protocol):

@@ -320,6 +320,36 @@ class ProofOptions(CommonOptions, total=False):
         float,
         Flag("--atol", "X", help="Allowed error on top of that. Default: 0.", needs="validation"),
     ]
+    min_snr: Annotated[
+        float | None,
+        Flag(
+            "--min-snr",
+            "DB",
+            help="For float16 or int8: the lowest signal-to-noise ratio.",
+            manual="In [reduced precision](precision.md): the lowest signal-to-noise ratio.",
+            needs="validation",
+        ),
+    ]
+    min_cosine: Annotated[
+        float | None,
+        Flag(
+            "--min-cosine",
+            "X",
+            help="For float16 or int8: the lowest cosine similarity.",
+            manual="In reduced precision: the lowest cosine similarity, up to 1.",
+            needs="validation",
+        ),
+    ]
+    min_top1: Annotated[
+        float | None,
+        Flag(
+            "--min-top1",
+            "SHARE",
+            help="For float16 or int8: how often the top class must agree.",
+            manual="In reduced precision: the share of rows, up to 1, whose top class must agree.",
+            needs="validation",
+        ),
+    ]
     seed: Annotated[
         int, Flag("--seed", "N", help="For the sample inputs. Default: 0.", needs="validation")
     ]
@@ -366,12 +396,12 @@ _REPAIR_ORDER = """
     out_dir params inputs outputs constants prefix rename rename_keys untie select ignore signature
     ema world_size keras_backend keras_data_format custom_objects
     keep_collectives declared opset onnx validate strict device data save_data rtol
-    atol seed effort resume config jobs timeout max_memory scheduler
+    atol min_snr min_cosine min_top1 seed effort resume config jobs timeout max_memory scheduler
 """
 _VALIDATE_ORDER = """
-    against data save_data strict device rtol atol seed effort inputs outputs constants params
-    rename_keys signature ema world_size keras_backend keras_data_format custom_objects
-    select ignore config jobs timeout max_memory scheduler
+    against data save_data strict device rtol atol min_snr min_cosine min_top1 seed effort inputs
+    outputs constants params rename_keys signature ema world_size keras_backend keras_data_format
+    custom_objects select ignore config jobs timeout max_memory scheduler
 """
 _COMMANDS = {
     "repair": (RepairOptions, _REPAIR_ORDER),
@@ -422,6 +452,9 @@ class Options:
     device: Device = "auto"
     rtol: float | None = None
     atol: float = 0.0
+    min_snr: float | None = None
+    min_cosine: float | None = None
+    min_top1: float | None = None
     seed: int = 0
     effort: float = 1.0
     against: Path | None = None
@@ -465,6 +498,11 @@ class Options:
         for flag, number in (("rtol", self.rtol or 0), ("atol", self.atol), ("seed", self.seed)):
             if not 0 <= number < float("inf"):
                 raise UsageError(f"--{flag} must be a finite number, 0 or more")
+        if self.min_snr is not None and not abs(self.min_snr) < float("inf"):
+            raise UsageError("--min-snr must be a finite number of dB")
+        for flag, share in (("cosine", self.min_cosine), ("top1", self.min_top1)):
+            if share is not None and not 0 < share <= 1:
+                raise UsageError(f"--min-{flag} must be above 0, and at most 1, such as 0.99")
         if not 0 <= self.effort <= LARGEST_EFFORT:
             raise UsageError(f"--effort must be from 0 to {LARGEST_EFFORT}")
         if self.timeout is not None and not 0 < self.timeout <= LONGEST_TIMEOUT:

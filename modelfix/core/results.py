@@ -87,6 +87,47 @@ class Trigger:
 
 
 @dataclass(frozen=True)
+class OutputPrecision:
+    """`snr`, in dB, and `cosine` are those of the worst sample. `top1` is a share of all rows.
+
+    A measure is None if the output has none, or if it is no finite number.
+    """
+
+    name: str
+    snr: float | None
+    cosine: float | None
+    top1: float | None
+
+
+@dataclass(frozen=True)
+class LayerNoise:
+    """The signal-to-noise ratio, in dB, of a layer that is given the source's exact inputs.
+
+    `position` is its number in the order in which the layers run.
+    """
+
+    node: str
+    op: str
+    snr: float
+    position: int
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Why an export is judged in reduced precision, by which limits, and with what result.
+
+    The `layers` that add the most error come first.
+    """
+
+    reason: str
+    min_snr: float | None
+    min_cosine: float | None
+    min_top1: float | None
+    outputs: tuple[OutputPrecision, ...]
+    layers: tuple[LayerNoise, ...]
+
+
+@dataclass(frozen=True)
 class Validation:
     provider: str
     reference: str | None = None
@@ -98,6 +139,7 @@ class Validation:
     cpu_nodes: tuple[str, ...] = ()
     coverage: Coverage | None = None
     witness: Trigger | None = None
+    precision: Precision | None = None
 
 
 @dataclass(frozen=True)

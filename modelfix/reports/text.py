@@ -9,6 +9,7 @@ from rich.text import Text
 
 from modelfix.core.findings import Finding, Rule, counted, listed, shape_text
 from modelfix.core.results import Inspection, ModelReport, Report, TensorInfo, Unreached, Validation
+from modelfix.reports import precision
 
 FINDINGS_OF_A_RULE = 10
 SIZES_SHOWN = 2
@@ -139,6 +140,9 @@ def _validation_lines(validation: Validation) -> Iterator[Text]:
         if (more := len(coverage.unreached) - UNREACHED_SHOWN) > 0:
             lines.append(f"and {more:,} more; --format json lists them all")
         yield from _field("unreached", lines)
+    if validation.precision:
+        yield from _field("precision", precision.measure_lines(validation.precision))
+        yield from _field("noisiest", precision.layer_lines(validation.precision))
     yield from _field("reference", validation.reference_edits)
     yield from _field("notes", validation.notes)
 
@@ -180,6 +184,8 @@ def conclusion(model: ModelReport, checking: bool) -> str:
 
 
 def _agreement(validation: Validation) -> str:
+    if validation.precision and (limits := precision.limit_flags(validation.precision)):
+        return f"agrees with {validation.reference}, on {validation.provider}, within {limits}"
     worst = max(validation.outputs, key=lambda output: output.max_abs_error or 0)
     return (
         f"agrees with {validation.reference}, on {validation.provider}; "

@@ -30,6 +30,7 @@ from modelfix.validation.gate.matching import (
     type_mismatch,
 )
 from modelfix.validation.gate.sizes import as_asked, fixed_sizes, request_for, shared_sizes
+from modelfix.validation.precision.measures import Limits
 from modelfix.validation.recording import read_recording
 from modelfix.validation.trial import OnnxFile, Trial
 from modelfix.validation.verdict import Sizes, validate
@@ -127,8 +128,12 @@ class Gate(Run):
             return feeds
         lowered = _lowered(source, model, inference, feeds, samples, self.findings)
         sizes = shared_sizes(lowered, feeds, samples)
-        if wrong := type_mismatch(export.inputs, sizes[0], self.options.rtol is not None):
+        if wrong := type_mismatch(export.inputs, sizes[0], allows_half=True):
             return wrong
+        # Without a limit, float16 inputs are an error. The export is still run, and measured.
+        has_limit = self.options.rtol is not None or Limits.of(self.options).are_stated
+        if half := type_mismatch(export.inputs, sizes[0], allows_half=has_limit):
+            self.findings.append(half.finding)
         # With the source's own names, a near-tie can be told from a fault, as in a repair.
         names = {tensor_name(value) for node in own.graph.nodes for value in values_of(node)}
         probes = (
@@ -144,6 +149,7 @@ class Gate(Run):
             graph=inference.graph,
             open_constants=frozenset(each.name for each in export.inputs),
             assumptions=tuple(self.assumptions),
+            imprecision=lowered.imprecision if lowered else "",
             lowered_source=_written(lowered, inference, feeds, fetches, scratch)
             if lowered
             else None,

@@ -41,8 +41,8 @@ class Evidence(Runner):
         options: Options,
         recording: Recording | None = None,
     ) -> None:
-        super().__init__(trial, options, recording)
-        self.reading, self.sampler = reading, sampler
+        super().__init__(trial, reading, options, recording)
+        self.sampler = sampler
         self.tried: list[Sample] = []
         self.source_error: ChildError | None = None
         # The outputs that were judged as rounding noise around zero, by their places.
@@ -137,6 +137,8 @@ class Evidence(Runner):
             sample.dropped = sample.dropped or self._reason_to_drop(sample)
         samples = [each for each in samples if not each.dropped and not each.export_error]
         self._allow_for_random_sizes(samples)
+        if self.is_judged_by_limits:
+            return
         for sample in samples:
             self._allow_for_scale(sample, sample.from_record, self._answers(sample))
         for sample in (each for each in samples if not each.passed):

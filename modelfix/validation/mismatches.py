@@ -40,7 +40,7 @@ def in_outputs(
     """Return the finding for outputs that differ. `failed` has them by their index."""
     trial, reference = evidence.trial, evidence.references(differing=True)
     names = [trial.fetches[place].name for place in failed]
-    ways = [name + _how(each) for name, each in zip(names, failed.values(), strict=True)]
+    ways = [name + each.words for name, each in zip(names, failed.values(), strict=True)]
     lines = [
         f"the export differs from {reference} in {counted(len(failed), 'output')}",
         listed(ways, "\n"),
@@ -79,11 +79,6 @@ def in_layers(evidence: Evidence, outputs: list[str], location: Location) -> Fin
         "Unless that is meant, do not use the export. Real inputs, with --data, can settle it",
     ]
     return faults.MISMATCH.unfixed("\n".join(lines), [location.divergence.node])
-
-
-def _how(difference: Difference) -> str:
-    amount = f"is off by {difference.error:.2g}, where {difference.tolerance:.2g} is allowed"
-    return f"{difference.part} {difference.cause or amount}"
 
 
 def _cause(trial: Trial, error: ChildError) -> str:

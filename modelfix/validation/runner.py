@@ -19,9 +19,11 @@ from modelfix.validation.comparison.compare import (
 )
 from modelfix.validation.comparison.parts import compare_parts
 from modelfix.validation.comparison.rounding import Noise
+from modelfix.validation.precision.reduction import Reduction
 from modelfix.validation.recording import Named, Recording
 from modelfix.validation.runtime import NO_DEVICE
 from modelfix.validation.samples.kinds import UNIT
+from modelfix.validation.samples.reading import Reading
 from modelfix.validation.samples.sampler import Recipe
 from modelfix.validation.trial import Result, Trial
 
@@ -85,10 +87,12 @@ class Runner:
     def __init__(
         self,
         trial: Trial,
+        reading: Reading,
         options: Options,
         recording: Recording | None = None,
     ) -> None:
-        self.trial = trial
+        self.trial, self.reading = trial, reading
+        self.reduction = Reduction(trial, reading, options, recording)
         self.options, self.recording = options, recording
         self.runtime: Facts = {}
         self.source: Facts = {}
@@ -99,6 +103,11 @@ class Runner:
         rtol = FLOAT16_RTOL if self.source.get("float16") else DEFAULT_RTOL
         options = self.options
         return Tolerance(rtol if options.rtol is None else options.rtol, options.atol)
+
+    @property
+    def is_judged_by_limits(self) -> bool:
+        """Whether the limits for reduced precision take the place of the tolerance."""
+        return self.reduction.replaces_tolerance(self.source)
 
     def run(self, samples: list[Sample]) -> None:
         """Run both sides on samples, and compare the outputs without any allowance."""
@@ -154,6 +163,9 @@ class Runner:
 
     def _note(self, samples: list[Sample], ours: list[Outcome], theirs: list[Outcome]) -> None:
         """Store the outcomes of the export (`ours`) and the source, and their differences."""
+        if self.reduction.reason(self.source):
+            wanted = [dict(enumerate(each)) for each in theirs if isinstance(each, list)]
+            self.reduction.note_usual([*wanted, *map(self._answers, samples)])
         for sample, got, want in zip(samples, ours, theirs, strict=True):
             if isinstance(want, ChildError):
                 sample.source_error = want
@@ -189,6 +201,8 @@ class Runner:
     def _compare(
         self, got: Arrays, place: int, want: NDArray[Any], tolerance: Tolerance
     ) -> Difference:
+        if self.is_judged_by_limits:
+            return self.reduction.judged(place, got[place], want, tolerance)
         whole = tolerance.compare(got[place], want)
         # A wider tolerance is stated as a share of the largest value, and means just that.
         if tolerance.rtol > DEFAULT_RTOL:

@@ -55,6 +55,8 @@ class Trial:
     assumptions: tuple[Assumption, ...] = ()
     # modelfix's own export of a foreign one's source. It guides the samples, and is no reference.
     lowered_source: OnnxFile | None = None
+    # As in `Lowered`.
+    imprecision: str = ""
 
     @property
     def onnx_files(self) -> list[OnnxFile]:

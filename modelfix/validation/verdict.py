@@ -26,6 +26,7 @@ from modelfix.validation.comparison.compare import FLOAT16_RTOL, Difference, fin
 from modelfix.validation.comparison.divergence import Location, divergence_at, locate
 from modelfix.validation.comparison.hidden import hidden_location
 from modelfix.validation.evidence import Evidence
+from modelfix.validation.precision.assessment import Assessment
 from modelfix.validation.recording import Recording
 from modelfix.validation.references import NO_SOURCE, NOT_INSTALLED
 from modelfix.validation.runner import Sample
@@ -73,7 +74,7 @@ def validate(trial: Trial, sizes: Sizes, options: Options, recording: Recording 
         exploration = Exploration(evidence, [*map(with_names, sizes)])
         try:
             exploration.run()
-            witness = find_witness(evidence, exploration.cost) if evidence.failed else None
+            witness = find_witness(evidence, exploration.cost) if _has_trigger(evidence) else None
         except ChildError as error:
             if error.kind == NO_DEVICE:
                 finding = faults.WRONG_OPTION.unfixed(f"--device cuda: {error}")
@@ -91,6 +92,18 @@ def validate(trial: Trial, sizes: Sizes, options: Options, recording: Recording 
             proof.findings.extend(refusal.findings)
     proof.findings.extend(_unreported(internal_errors, proof.findings, options))
     return proof
+
+
+def _has_trigger(evidence: Evidence) -> bool:
+    """Return whether some samples fail in a way that a smaller input could explain.
+
+    If ordinary samples miss a limit for reduced precision, no single input is the cause.
+    """
+    failed = evidence.failed
+    if not failed or not evidence.is_judged_by_limits:
+        return bool(failed)
+    is_broken = failed[0].export_error or any(d.cause for d in failed[0].differences.values())
+    return bool(is_broken) or not failed[0].is_basic
 
 
 def _unreported(errors: list[str], findings: list[Finding], options: Options) -> list[Finding]:
@@ -133,7 +146,8 @@ def _size_warnings(evidence: Evidence) -> Iterator[Finding]:
 def _judge(evidence: Evidence, witness: Witness | None, unreached: list[Unreached]) -> Proof:
     """Return the verdict on the evidence, with its report and findings."""
     trial, options = evidence.trial, evidence.options
-    worst = evidence.worst_differences()
+    assessment = Assessment(evidence) if evidence.reduction.reason(evidence.source) else None
+    worst = assessment.worst if assessment else evidence.worst_differences()
     empty, still = empty_outputs(evidence), constant_outputs(evidence)
     idle = [place for place in worst if place in empty or place in still]
     failed = {place: difference for place, difference in worst.items() if not difference.passed}
@@ -150,6 +164,13 @@ def _judge(evidence: Evidence, witness: Witness | None, unreached: list[Unreache
         report = replace(report, witness=Trigger(witness.trigger, _shapes(trial, witness.sample)))
     if witness and witness.sample.export_error:
         return Proof("failed", report, [mismatches.fails_to_run(trial, witness)])
+    if assessment:
+        report = replace(report, precision=assessment.report(()))
+        if failed:
+            return Proof("failed", report, [assessment.mismatch(report)])
+        dull = still_outputs(evidence, SENSITIVITY)
+        findings = [*_exercise_warnings(evidence, idle, dull), *assessment.warnings()]
+        return _passed(evidence, report, findings, ())
     location = _location(evidence, failed) if failed or options.details else Location()
     if failed:
         report = replace(report, first_divergence=location.divergence)
@@ -164,9 +185,17 @@ def _judge(evidence: Evidence, witness: Witness | None, unreached: list[Unreache
         return Proof(
             "failed", report, [mismatches.in_layers(evidence, names, hidden)], hidden.layers
         )
-    findings = [*_exercise_warnings(evidence, idle, dull), *_warnings(trial, evidence, options)]
+    return _passed(evidence, report, [*_exercise_warnings(evidence, idle, dull)], location.layers)
+
+
+def _passed(
+    evidence: Evidence, report: Validation, findings: list[Finding], layers: tuple[LayerError, ...]
+) -> Proof:
+    """Return the proof of an export that differs in no output."""
+    trial = evidence.trial
+    findings = [*findings, *_warnings(trial, evidence, evidence.options)]
     proved = len(report.outputs) == len(trial.fetches) and not any(each.blocks for each in findings)
-    return Proof("verified" if proved else "ran", report, findings, location.layers)
+    return Proof("verified" if proved else "ran", report, findings, layers)
 
 
 def _report(
@@ -243,6 +272,8 @@ def _passing(difference: Difference, options: Options) -> float | None:
     """Return the least `--rtol`, to two digits, with which an output that failed would pass."""
     if difference.passed or difference.cause or difference.part or not difference.is_float:
         return None
+    if difference.is_within_limits is not None:
+        return None
     share = (difference.error - options.atol) / difference.scale
     step = 10.0 ** (math.floor(math.log10(share)) - 1)
     return float(f"{(math.floor(share / step) + 1) * step:.2g}")
@@ -267,6 +298,8 @@ def _notes(trial: Trial, evidence: Evidence, options: Options) -> Iterator[str]:
             )
     if evidence.source.get("float16") and options.rtol is None:
         yield f"The tolerance is {FLOAT16_RTOL:g} of the largest value, since the model is float16"
+    if evidence.reduction.limits.are_stated and not evidence.is_judged_by_limits:
+        yield "The limits for reduced precision were not used: the usual tolerance holds here"
     if recording:
         yield from recording.notes
     yield from (note for sample in evidence.samples for note in sample.notes)

@@ -22,6 +22,7 @@ class Difference:
 
     `error` is infinite if the two differ in more than their values, and `cause` then says how.
     `part` is an index such as `[:, 4]`, if only that part of the output fails, at its own scale.
+    Where the limits for reduced precision replace the tolerance, `is_within_limits` decides.
     """
 
     error: float
@@ -30,10 +31,19 @@ class Difference:
     cause: str = ""
     is_float: bool = True
     part: str = ""
+    is_within_limits: bool | None = None
 
     @property
     def passed(self) -> bool:
+        if self.is_within_limits is not None:
+            return self.is_within_limits
         return self.error <= self.tolerance
+
+    @property
+    def words(self) -> str:
+        """How the output differs, in words that follow its name."""
+        amount = f"is off by {self.error:.2g}, where {self.tolerance:.2g} is allowed"
+        return f"{self.part} {self.cause or amount}"
 
     @property
     def badness(self) -> tuple[bool, float]:
@@ -81,6 +91,11 @@ class Tolerance:
 def finite(error: float) -> float | None:
     """Return the error, or None if it is not finite."""
     return error if math.isfinite(error) else None
+
+
+def largest_value(array: NDArray[Any]) -> float:
+    """Return the largest finite magnitude in an array that is no mask value, or 1 if all are 0."""
+    return _scale(np.abs(array[np.isfinite(array)].astype("float64")))
 
 
 def _scale(sizes: NDArray[np.float64]) -> float:

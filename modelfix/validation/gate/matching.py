@@ -126,15 +126,13 @@ def type_mismatch(
     inputs: Sequence[TensorInfo], samples: Sequence[SampleInput], allows_half: bool
 ) -> Mismatch | None:
     """Return a `Mismatch` if an input of the export has another type than its sample, or None."""
+    halves = (("float16", "float32"), ("bfloat16", "float32")) if allows_half else ()
     wrong = {
         info.name: f"{info.name} is {info.dtype}, not {sample.dtype}"
         for info, sample in zip(inputs, samples, strict=False)
-        if info.dtype != sample.dtype
-        if not (allows_half and (info.dtype, sample.dtype) == ("float16", "float32"))
+        if info.dtype and info.dtype != sample.dtype and (info.dtype, sample.dtype) not in halves
     }
-    lines = [
-        "the export takes other types than the source",
-        listed([*wrong.values()], "\n"),
-        "For a conversion to float16, say what error is acceptable with --rtol",
-    ]
+    lines = ["the export takes other types than the source", listed([*wrong.values()], "\n")]
+    if not allows_half:
+        lines.append("Say what error is acceptable with --min-snr, --min-cosine or --rtol")
     return Mismatch(INTERFACE_MISMATCH.unfixed("\n".join(lines), wrong)) if wrong else None
