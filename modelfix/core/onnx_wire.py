@@ -1,15 +1,18 @@
 """Parse an ONNX file without its large weights, which stay where they are until they are copied."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from modelfix.core.limits import NODES, WEIGHTS
-from modelfix.core.onnx_protos import EMBEDDED, point_at
+from modelfix.core.faults import BROKEN_GRAPH
+from modelfix.core.findings import Refusal
+from modelfix.core.inlining import Body, check_inlined
+from modelfix.core.limits import NESTING, NODES, WEIGHTS
+from modelfix.core.onnx_protos import EMBEDDED, point_at, subgraphs
 
 # An initializer with at least this much data is left in the file.
 SMALLEST_LEFT_BYTES = 1024
@@ -21,6 +24,21 @@ _PLAIN_FIELDS = (
     TensorProto.FLOAT_DATA_FIELD_NUMBER,
     TensorProto.DOUBLE_DATA_FIELD_NUMBER,
 )
+
+# For each kind of message on the way to a subgraph, the fields that lead on, and to what.
+_WAY_DOWN: dict[type, dict[int | None, type]] = {
+    ModelProto: {
+        ModelProto.GRAPH_FIELD_NUMBER: GraphProto,
+        ModelProto.FUNCTIONS_FIELD_NUMBER: FunctionProto,
+    },
+    GraphProto: {GraphProto.NODE_FIELD_NUMBER: NodeProto},
+    FunctionProto: {FunctionProto.NODE_FIELD_NUMBER: NodeProto},
+    NodeProto: {NodeProto.ATTRIBUTE_FIELD_NUMBER: AttributeProto},
+    AttributeProto: {
+        AttributeProto.G_FIELD_NUMBER: GraphProto,
+        AttributeProto.GRAPHS_FIELD_NUMBER: GraphProto,
+    },
+}
 
 
 class _Field(NamedTuple):
@@ -38,17 +56,72 @@ class _Field(NamedTuple):
 def read_skeleton(path: Path) -> ModelProto:
     """Return a file's message, with its large initializers as references back into the file.
 
-    Raises `DecodeError` for a file that is cut off, or is no protobuf message.
+    Raises `DecodeError` for a file that is cut off, or is no protobuf message, and `Refusal` for
+    one that is past a limit.
     """
     model = ModelProto()
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        for field in _fields(data, 0, len(data)):
-            if field.number == ModelProto.GRAPH_FIELD_NUMBER:
-                model.graph.SetInParent()
-                _read_graph(model.graph, data, field, path.name)
-            else:
-                model.MergeFromString(data[field.start : field.end])
+        try:
+            for field in _fields(data, 0, len(data)):
+                if field.number == ModelProto.GRAPH_FIELD_NUMBER:
+                    model.graph.SetInParent()
+                    _read_graph(model.graph, data, field, path.name)
+                else:
+                    model.MergeFromString(data[field.start : field.end])
+        except DecodeError:
+            _refuse_if_too_deep(_levels(data), path.name)
+            raise
+    _check_nodes(model, path.name)
     return model
+
+
+def _refuse_if_too_deep(levels: int, name: str) -> None:
+    """Give the true cause for a sound file that protobuf rejects.
+
+    It parses 100 levels of messages. A subgraph takes three, and the shape of its output five.
+    """
+    NESTING.check(levels, name)
+    if levels == NESTING.most:
+        message = f"{name} has {levels} levels of subgraphs, and protobuf reads no shapes that deep"
+        raise Refusal(BROKEN_GRAPH.unfixed(f"{message}\nExport the model in parts")) from None
+
+
+def _levels(data: mmap.mmap) -> int:
+    """Return how many levels of subgraphs a file has, without parsing them."""
+    deepest, pending = 0, [(0, len(data), ModelProto, 0)]
+    while pending:
+        start, end, kind, level = pending.pop()
+        deepest = max(deepest, level)
+        for field in _fields(data, start, end):
+            if inner := _WAY_DOWN[kind].get(field.number):
+                pending.append((field.content, field.end, inner, level + (kind is AttributeProto)))
+    return deepest
+
+
+def _check_nodes(model: ModelProto, name: str) -> None:
+    """Refuse a model that is past a limit once its subgraphs and function calls are counted."""
+    functions = {_key(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def body_of(nodes: Iterable[NodeProto]) -> Body[str]:
+        body, graphs = Body[str](), [(nodes, 0)]
+        for inner, level in graphs:
+            body.levels = level
+            for node in inner:
+                body.nodes += 1
+                if (
+                    functions
+                    and (key := _key(node.domain, node.op_type, node.overload)) in functions
+                ):
+                    body.calls.append((key, level))
+                graphs += ((graph.node, level + 1) for graph in subgraphs(node))
+        return body
+
+    main = body_of(model.graph.node)
+    check_inlined(main, lambda key: body_of(functions[key].node), name)
+
+
+def _key(domain: str, name: str, overload: str) -> str:
+    return f"{domain}.{name}:{overload}".strip(".:")
 
 
 def _read_graph(graph: GraphProto, data: mmap.mmap, whole: _Field, name: str) -> None:
@@ -64,6 +137,7 @@ def _read_graph(graph: GraphProto, data: mmap.mmap, whole: _Field, name: str) ->
             _read_tensor(graph.initializer.add(), data, field, name)
             unread = field.end
     NODES.check(nodes, name)
+    WEIGHTS.check(len(graph.initializer), name)
     graph.MergeFromString(data[unread : whole.end])
 
 

@@ -21,7 +21,7 @@ class Format(ABC):
     """One source format. The methods are in the order in which a run calls them."""
 
     name: ClassVar[str]
-    # How its graphs' names end, in lower case. Where no content can be read, as in an archive's
+    # How its files' names end, in lower case. Where no content can be read, as in an archive's
     # listing or for a dangling link, these say that a file may be a model.
     suffixes: ClassVar[tuple[str, ...]] = ()
     # The rules for its faults that no transform mends, beyond those of all formats.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from modelfix.core.files import require_writable
 from modelfix.migration.discovery import PART_PREFIX
 from modelfix.migration.plan import Change
 
@@ -27,6 +28,7 @@ def write_all(changes: Sequence[Change]) -> None:
     try:
         for change in changes:
             path = change.file.path
+            require_writable(path)
             parts.append(path.with_name(f"{PART_PREFIX}{os.getpid()}.{len(parts)}.part"))
             _prepare(change, parts[-1])
         for change in changes:

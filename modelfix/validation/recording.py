@@ -9,22 +9,36 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from modelfix.core import limits
 from modelfix.core.faults import BAD_DATA, CANNOT_WRITE, INTERFACE_MISMATCH
 from modelfix.core.files import impostor, write_whole
 from modelfix.core.findings import Refusal, listed, shape_text
 from modelfix.core.results import Assumption, Export, TensorInfo
 
 Named = dict[str, NDArray[Any]]
+Item = TypeVar("Item")
 
 # The key of the array that holds a `_Header`, as JSON text.
 HEADER = "__modelfix__"
 FORMAT = 1
-LARGEST_DATA_BYTES = 2**32
+# numpy itself refuses one above 10,000 bytes, but only after it has read it.
+_LONGEST_NPY_HEADER = 2**14
+# numpy parses a header as a Python literal, and lets the tokenizer's errors through.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,7 @@ class _Fault(Exception):
 def read_recording(path: Path, export: Export) -> Recording:
     """Return the file's samples, fitted to the export. Raise `Refusal` if they do not fit."""
     try:
-        arrays = _arrays(path)
+        arrays = _arrays(path, export)
         header = _header(arrays.pop(HEADER)) if HEADER in arrays else None
         names = [output.name for output in export.outputs]
         if header and header.outputs != names:
@@ -126,7 +140,8 @@ def _is_recording(path: Path) -> bool:
     return False
 
 
-def _arrays(path: Path) -> Named:
+def _arrays(path: Path, export: Export) -> Named:
+    """Return the file's arrays by key. The limits are checked first, from their headers."""
     try:
         if (
             not zipfile.is_zipfile(path)
@@ -135,35 +150,56 @@ def _arrays(path: Path) -> Named:
         ):
             raise _Fault(f"cannot be used\n{accident}")
         with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-            if (total := sum(member.file_size for member in members)) > LARGEST_DATA_BYTES:
-                raise _Fault(f"holds {total:,} bytes, and the limit is {LARGEST_DATA_BYTES:,}")
-            return {m.filename.removesuffix(".npy"): _array(archive, m) for m in members}
+            members = {m.filename.removesuffix(".npy"): m for m in archive.infolist()}
+            limits.DATA_BYTES.check(sum(m.file_size for m in members.values()), str(path))
+            counts = {key: _value_count(archive, member) for key, member in members.items()}
+            _check_counts(counts, path, export)
+            return {key: _array(archive, member) for key, member in members.items()}
     except OSError as error:
-        raise _Fault(f"cannot be read: {error.strerror}") from None
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError):
+        raise _Fault(f"cannot be read: {error.strerror or error}") from None
+    except _DAMAGE:
         raise _Fault("is cut off, or is no .npz file\nWrite it with numpy.savez") from None
 
 
-def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
-    """Return one array of the archive.
+def _value_count(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+    """Return how many values an array's header claims. numpy would allocate them all."""
+    npy: Any = np.lib.format
+    name = member.filename.removesuffix(".npy")
+    # With other methods, zipfile unpacks without a bound before it looks at the stated size.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise _Fault(f"compresses {name} in a way that numpy does not\nWrite it with numpy.savez")
+    with archive.open(member) as file:
+        start = io.BytesIO(file.read(_LONGEST_NPY_HEADER))
+    if npy.read_magic(start) == (1, 0):
+        shape, _, dtype = npy.read_array_header_1_0(start)
+    else:
+        shape, _, dtype = npy.read_array_header_2_0(start)
+    if dtype.hasobject:
+        advice = "Save plain arrays, one for each tensor, and text with .astype(str)"
+        raise _Fault(f"holds pickled objects in {name}, which are never loaded\n{advice}")
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > member.file_size:
+        raise _Fault(f"is damaged: {name} claims the shape {shape_text(shape)}, and is smaller")
+    return int(math.prod(shape))
 
-    Its header is checked first, because numpy would allocate whatever size that claims.
-    """
+
+def _check_counts(counts: Mapping[str, int], path: Path, export: Export) -> None:
+    """Refuse a file whose arrays, of so many values each, are too large for a sample or in all."""
+    # Unknown keys are reported later, when the header has said whether the outputs are the same.
+    samples, unknown = _grouped(counts, export)
+    for sample in samples:
+        for kind, tensors in (("inputs", export.inputs), ("outputs", export.outputs)):
+            count = sum(sample.get(each.name, 0) for each in tensors)
+            limits.SAMPLE_VALUES.check(count, f"{path}, in one sample's {kind},")
+    for key in unknown:
+        limits.SAMPLE_VALUES.check(counts[key], f"{path}, in {key},")
+    limits.DATA_VALUES.check(sum(counts.values()), str(path))
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
     npy: Any = np.lib.format
     with archive.open(member) as file:
-        if npy.read_magic(file) == (1, 0):
-            shape, _, dtype = npy.read_array_header_1_0(file)
-        else:
-            shape, _, dtype = npy.read_array_header_2_0(file)
-        name = member.filename.removesuffix(".npy")
-        if dtype.hasobject:
-            advice = "Save plain arrays, one for each tensor, and text with .astype(str)"
-            raise _Fault(f"holds pickled objects in {name}, which are never loaded\n{advice}")
-        if math.prod(shape) * dtype.itemsize > member.file_size:
-            raise _Fault(f"is damaged: {name} claims the shape {shape_text(shape)}, and is smaller")
-        file.seek(0)
         array: NDArray[Any] = npy.read_array(file, allow_pickle=False)
+    dtype = array.dtype
     return array.astype("U" if dtype.kind == "S" else dtype.newbyteorder("="), copy=False)
 
 
@@ -180,15 +216,15 @@ def _header(array: NDArray[Any]) -> _Header:
         raise _Fault(f"is damaged: {HEADER} cannot be read\nRecord it again") from None
 
 
-def _samples(arrays: Mapping[str, NDArray[Any]], export: Export) -> list[Named]:
-    """Return the arrays grouped into samples, each by the export's tensor names.
+def _grouped(arrays: Mapping[str, Item], export: Export) -> tuple[list[dict[str, Item]], list[str]]:
+    """Return the arrays grouped into samples, each by the export's names, and the unknown keys.
 
     A key is a tensor's name, with or without `:0`. A prefix such as `1/` numbers a further sample.
     """
     tensors = [each.name for each in (*export.inputs, *export.outputs)]
     names = {name.removesuffix(":0"): name for name in tensors}
     names |= {f"{name}:0": name for name in tensors} | {name: name for name in tensors}
-    samples: dict[int, Named] = {}
+    samples: dict[int, dict[str, Item]] = {}
     unknown = []
     for key, array in arrays.items():
         number, _, name = ("0", "", key) if key in names else key.partition("/")
@@ -196,7 +232,12 @@ def _samples(arrays: Mapping[str, NDArray[Any]], export: Export) -> list[Named]:
             samples.setdefault(int(number), {})[names[name]] = array
         else:
             unknown.append(key)
-    ordered = [samples[number] for number in sorted(samples)] or [{}]
+    return [samples[number] for number in sorted(samples)] or [{}], unknown
+
+
+def _samples(arrays: Named, export: Export) -> list[Named]:
+    """Return the samples, if each has all the inputs and every key is known."""
+    ordered, unknown = _grouped(arrays, export)
     missing = [i.name for i in export.inputs if any(i.name not in sample for sample in ordered)]
     if unknown or missing:
         lines = ["does not have the export's names for its keys"]

@@ -9,7 +9,6 @@ import pytest
 
 from modelfix.core import limits
 from modelfix.formats.mxnet.importer.params import V2, read_params
-from modelfix.validation.samples.sampler import LARGEST_SAMPLE_VALUES
 from tests.formats.mxnet.importer.test_params import FILE, write_records
 from tests.formats.mxnet.operators.harness import case, lowered
 from tests.support import mlp, refusal, repair, save
@@ -50,7 +49,7 @@ def empty_sparse(storage, *shape):
 def test_the_manual_states_every_limit():
     page = (Path(__file__).parents[2] / "docs/performance.md").read_text("utf-8")
     found = [each.most for each in vars(limits).values() if isinstance(each, limits.Limit)]
-    for number in (*found, limits.UNROLLED_PARTS, LARGEST_SAMPLE_VALUES):
+    for number in (*found, limits.UNROLLED_PARTS):
         assert f"| {number:,} |" in page
 
 

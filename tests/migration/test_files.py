@@ -88,7 +88,7 @@ def test_a_cut_utf_16_file_is_reported():
     assert findings(migrated({"a.py": data})) == [("a.py", None, "unreadable-source")]
 
 
-@pytest.mark.parametrize("mode", [0o755, 0o444, 0o600])
+@pytest.mark.parametrize("mode", [0o755, 0o640, 0o600])
 def test_modes_are_kept(mode):
     write({"train.py": TRAIN})
     Path("train.py").chmod(mode)

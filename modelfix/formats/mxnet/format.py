@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 class MXNetFormat(Format):
     name = "mxnet"
+    suffixes = ("symbol.json", ".params")
 
     def claims(self, path: Path) -> bool:
         return not path.is_dir()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 class OnnxFormat(Format):
     name = "onnx"
+    suffixes = (".onnx",)
     # onnx's shape inference and converter can crash on a broken graph.
     needs_own_process = True
     is_own_export = True

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 class TensorFlowFormat(Format):
     name = "tensorflow"
+    suffixes = locate.GRAPH_SUFFIXES
     needs_own_process = True
     faults = rules_in(faults)
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from modelfix.core.faults import NO_SAMPLES
 from modelfix.core.findings import Refusal, listed, shape_text
 from modelfix.core.interface import SampleInput
+from modelfix.core.limits import SAMPLE_VALUES
 from modelfix.validation.child import Arrays
 from modelfix.validation.graphs.domains import Domain, Limit
 from modelfix.validation.samples.kinds import MASKS, UNIT, Kind, draw_floats, draw_mask
@@ -21,7 +22,6 @@ Role = Literal[
     "constant", "text", "geometry", "length", "index", "mask", "switch", "whole", "float"
 ]
 
-LARGEST_SAMPLE_VALUES = 2**28
 # Whole numbers of no known use stay below this, where most graphs accept them.
 FEW = 8
 
@@ -230,10 +230,10 @@ def _check_possible(inputs: Inputs) -> None:
             "Cut the graph after it with --input, or do without a proof: --no-validate"
         )
         raise Refusal(NO_SAMPLES.unfixed(message, odd))
-    if (total := sum(math.prod(each.shape) for each in inputs)) > LARGEST_SAMPLE_VALUES:
+    if (total := sum(math.prod(each.shape) for each in inputs)) > SAMPLE_VALUES.most:
         shapes = listed([f"{each.feed.name} {shape_text(each.shape)}" for each in inputs])
         message = (
-            f"a sample would have {total:,} values, and the limit is {LARGEST_SAMPLE_VALUES:,}\n"
+            f"a sample would have {total:,} values, and the limit is {SAMPLE_VALUES.most:,}\n"
             f"{shapes}\nLeave sizes free with --input, or do without a proof: --no-validate"
         )
         raise Refusal(NO_SAMPLES.unfixed(message))

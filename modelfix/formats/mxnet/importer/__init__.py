@@ -11,6 +11,7 @@ from pathlib import Path
 from modelfix.core.faults import WRONG_OPTION
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.graph import Model, Node, Role, Value, Weight
+from modelfix.core.links import refuse_foreign_links
 from modelfix.formats.mxnet.graph.attributes import integer
 from modelfix.formats.mxnet.graph.records import NodeRecord
 from modelfix.formats.mxnet.graph.variables import (
@@ -97,7 +98,8 @@ def load(path: Path, params: Path | None = None) -> MXNetModel:
     except Refusal as refusal:
         faults, parameters = [*refusal.findings], []
     try:
-        params = params or weights_for(path, parameters)
+        if not params and (params := weights_for(path, parameters)):
+            refuse_foreign_links(path, [params])
         weights = read_params(params) if params else []
     except Refusal as refusal:
         faults += refusal.findings

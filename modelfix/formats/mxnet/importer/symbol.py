@@ -19,6 +19,8 @@ from modelfix.formats.mxnet.graph.records import Json, NodeRecord, node_record
 ATTRIBUTE_FIELDS = ("param", "attr", "attrs")
 # Before MXNet 0.9, files leave out these inputs of a BatchNorm. They are found by its name.
 IMPLIED_STATES = ("_moving_mean", "_moving_var")
+_STARTS_LIKE_JSON = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*[{[]")
+_DEEPEST = f"A graph may have {limits.NESTING.most} levels of subgraphs"
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -48,12 +50,19 @@ def read_document(path: Path) -> Json:
     except OSError as error:
         raise Refusal(NOT_A_MODEL.unfixed(f"{path} cannot be read: {error.strerror}")) from None
     except UnicodeDecodeError as error:
+        if not _STARTS_LIKE_JSON.match(error.object):
+            raise _of_another_kind(path) from None
         message = (
             f"{path.name} is not JSON: byte {error.start:,} is not {error.encoding.upper()} text\n"
             "Pass an MXNet graph, such as model-symbol.json. If this is one, save it as UTF-8"
         )
         raise Refusal(NOT_A_MODEL.unfixed(message)) from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        message = f"{path.name} is not JSON, or is nested too deeply\n{_DEEPEST}"
+        raise Refusal(NOT_A_MODEL.unfixed(message)) from None
+    except ValueError as error:
+        if "\0" in getattr(error, "doc", "")[:256]:
+            raise _of_another_kind(path) from None
         message = (
             f"{path.name} is not JSON, or is cut off: {error}\n"
             "Pass an MXNet graph, such as model-symbol.json, or download this one again"
@@ -66,6 +75,14 @@ def read_document(path: Path) -> Json:
         )
         raise Refusal(NOT_A_MODEL.unfixed(message))
     return dict(document)
+
+
+def _of_another_kind(path: Path) -> Refusal:
+    message = (
+        f"{path.name} is a binary file, and its name is that of no format that modelfix reads\n"
+        "Pass a model's file under its usual extension, or its folder"
+    )
+    return Refusal(NOT_A_MODEL.unfixed(message))
 
 
 def _is_graph(document: object) -> bool:

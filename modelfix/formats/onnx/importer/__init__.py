@@ -17,15 +17,13 @@ from modelfix.core.faults import BROKEN_GRAPH, NOT_A_MODEL
 from modelfix.core.files import impostor
 from modelfix.core.findings import Refusal, counted, listed
 from modelfix.core.graph import Graph, Model, Node, Value
+from modelfix.core.limits import PROTOBUF_BYTES
 from modelfix.core.onnx_protos import all_graphs, all_names
 from modelfix.core.onnx_wire import read_skeleton
 from modelfix.formats.onnx.graph.records import node_record, tensor_name
 from modelfix.formats.onnx.importer.saving import REBUILT_FIELDS, Naming, fill_graph
 from modelfix.formats.onnx.importer.tensors import data_files
 from modelfix.formats.onnx.importer.wiring import Scope, operator
-
-# Protobuf's own limit.
-LARGEST_FILE_BYTES = 2**31
 
 
 @dataclass(eq=False, kw_only=True)
@@ -166,7 +164,7 @@ def _read(path: Path) -> ModelProto:
     try:
         if not path.is_file():
             why = f"{path} does not exist" if not path.exists() else f"{path} is no ordinary file"
-        elif path.stat().st_size >= LARGEST_FILE_BYTES:
+        elif path.stat().st_size > PROTOBUF_BYTES.most:
             why = f"{path.name} is above protobuf's 2 GiB\nSave it with external data"
         elif not (why := impostor(path) or ""):
             proto = read_skeleton(path)

@@ -14,6 +14,7 @@ from modelfix.core.files import impostor
 from modelfix.core.findings import Finding, Refusal, counted, listed, shape_text
 from modelfix.core.graph import Weight
 from modelfix.core.limits import WEIGHT_VALUES
+from modelfix.core.links import is_foreign
 from modelfix.core.onnx_protos import all_tensors, dtype_name, extent_of
 
 _ITEM_BYTES = {
@@ -94,18 +95,16 @@ def data_files(model: ModelProto, path: Path) -> list[Path]:
 
 def _unusable(location: str, model: Path) -> str | None:
     """Return why an external data file cannot be used, as the end of a message, or None."""
-    outside = "which is outside the model's folder\nSave the model again, with its data beside it"
+    outside = "outside the model's folder\nSave the model again, with its data beside it"
     if (
         "\0" in location
         or PureWindowsPath(location).anchor
         or ".." in PureWindowsPath(location).parts
     ):
-        return outside
+        return f"which is {outside}"
     file = model.parent / location
-    # In a model cache, the model and its data are both links into one other folder.
-    allowed = (model.parent.resolve(), model.resolve().parent)
-    if not any(file.resolve().is_relative_to(folder) for folder in allowed):
-        return outside
+    if is_foreign(file, model):
+        return f"which is a link that leads {outside}"
     if not file.is_file():
         return "which is missing\nPut that file beside the model, under that name"
     # Raw tensor data can start with any bytes, so only a small file is taken for an impostor.

@@ -7,7 +7,6 @@ from typing import Any
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from modelfix.core.graph import Graph, Node, Origin, Role, Value
-from modelfix.core.limits import NESTING
 from modelfix.core.onnx_protos import dtype_name, sizes_of, subgraphs
 from modelfix.formats.onnx.graph.kinds import draws
 from modelfix.formats.onnx.graph.records import (
@@ -36,7 +35,6 @@ class Scope:
     def __init__(self, proto: GraphProto, path: Path, outer: "Scope | None" = None) -> None:
         self._path = path
         self._chain: list[Scope] = [self, *(outer._chain if outer else ())]
-        NESTING.check(len(self._chain) - 1, path.name)
         self.undefined: dict[str, None] = outer.undefined if outer else {}
         self._record = GraphRecord({}, [*proto.output], [*proto.value_info])
         self._defined: defaultdict[str, list[Value]] = defaultdict(list)

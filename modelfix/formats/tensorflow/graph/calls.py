@@ -6,7 +6,7 @@ from dataclasses import replace
 from modelfix.core.faults import BROKEN_GRAPH
 from modelfix.core.findings import Refusal
 from modelfix.core.graph import Graph, Node, Origin, Value
-from modelfix.core.limits import NODES
+from modelfix.core.inlining import Body, check_inlined
 from modelfix.formats.tensorflow.graph.editing import Editor, become, put_in_order, rewire
 from modelfix.formats.tensorflow.graph.kinds import BRANCHES, CALLS, LOOPS
 from modelfix.formats.tensorflow.graph.native import (
@@ -17,8 +17,6 @@ from modelfix.formats.tensorflow.graph.native import (
 )
 from modelfix.formats.tensorflow.graph.nodes import ARGUMENT, called_functions
 
-DEEPEST_CALL = 100
-
 
 def expanded(graph: Graph, functions: Mapping[str, Graph]) -> tuple[Graph, dict[Node, Node]]:
     """Return a copy of a graph with its function calls inlined, and a map to each node's copy.
@@ -26,30 +24,45 @@ def expanded(graph: Graph, functions: Mapping[str, Graph]) -> tuple[Graph, dict[
     A call becomes an IdentityN of what its function returns. Loops and branches get their functions
     as subgraphs: for a While the body and the condition, for an If `else` and `then`.
     """
+    check_inlined(
+        _body(graph, functions), lambda name: _body(functions[name], functions), "the graph"
+    )
     top, copies = _copy(graph)
-    pending = [(top, [(node, 0) for node in top.nodes])]
+    pending = [(top, [*top.nodes])]
     # Both lists grow while they are walked, so that nested calls are expanded too.
     for inner, nodes in pending:
         editor = Editor(inner)
-        for node, depth in nodes:
-            if depth > DEEPEST_CALL or len(nodes) + len(pending) > NODES.most:
-                message = f"the functions that {node.name[:80]} calls have no end"
-                raise Refusal(BROKEN_GRAPH.unfixed(f"{message}\nONNX has no recursion"))
-            names = [node.op] if node.op in functions else [n for _, n in called_functions(node)]
-            is_call = node.op in CALLS or node.op in functions
-            if not (is_call or node.op in BRANCHES | LOOPS) or not functions.keys() >= {*names}:
+        for node in nodes:
+            if not (names := _expanding(node, functions)):
                 continue
             bodies = [_copy(functions[name])[0] for name in names]
-            if is_call:
-                nodes += (
-                    (each, depth + 1) for each in splice(editor, node, bodies[0], node.inputs)
-                )
-            else:
+            if node.op in BRANCHES | LOOPS:
                 node.subgraphs = bodies
-                pending += ((body, [(each, depth + 1) for each in body.nodes]) for body in bodies)
+                pending += ((body, [*body.nodes]) for body in bodies)
+            else:
+                nodes += splice(editor, node, bodies[0], node.inputs)
     for inner, _ in pending:
         put_in_order(inner)
     return top, copies
+
+
+def _expanding(node: Node, functions: Mapping[str, Graph]) -> list[str]:
+    """Return the functions that are copied for a call, a loop or a branch."""
+    if node.op in functions:
+        return [node.op]
+    if node.op not in CALLS and node.op not in BRANCHES | LOOPS:
+        return []
+    names = [name for _, name in called_functions(node)]
+    return names if functions.keys() >= {*names} else []
+
+
+def _body(graph: Graph, functions: Mapping[str, Graph]) -> Body[str]:
+    calls = [
+        (name, int(node.op in BRANCHES | LOOPS))
+        for node in graph.nodes
+        for name in _expanding(node, functions)
+    ]
+    return Body(len(graph.nodes), 0, calls)
 
 
 def copied(graph: Graph) -> tuple[Graph, dict[Node, Node]]:

@@ -1,5 +1,6 @@
 """Checkpoints of both formats, through TensorFlow's own reader and writer."""
 
+import math
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from modelfix.core.faults import BROKEN_WEIGHTS
 from modelfix.core.files import impostor
 from modelfix.core.findings import Refusal, listed
 from modelfix.core.graph import Weight
+from modelfix.core.limits import WEIGHT_VALUES, WEIGHTS
 from modelfix.formats.tensorflow.graph.library import module, tensorflow
 from modelfix.formats.tensorflow.graph.nodes import dtype_name
 from modelfix.formats.tensorflow.graph.weights import TensorWeight
@@ -51,9 +53,13 @@ class Checkpoint:
             )
         except (tf.errors.OpError, RuntimeError, ValueError) as error:
             raise self._refusal(f"cannot be read: {_cause(error)}") from None
+        keys = sorted(shapes.keys() - {OBJECT_GRAPH_KEY})
+        WEIGHTS.check(len(keys), f"the checkpoint {prefix.name}")
+        for key in keys:
+            WEIGHT_VALUES.check(math.prod(shapes[key]), f"the weight {key}")
         self.weights = [
             StoredWeight(key, key, tuple(shapes[key]), dtype_name(self._types[key]), self)
-            for key in sorted(shapes.keys() - {OBJECT_GRAPH_KEY})
+            for key in keys
         ]
 
     def _check_files(self, ends: dict[Path, str]) -> None:

@@ -9,10 +9,9 @@ from typing import Any
 from modelfix.core.faults import NOT_A_MODEL
 from modelfix.core.files import impostor
 from modelfix.core.findings import Refusal
+from modelfix.core.limits import PROTOBUF_BYTES
 from modelfix.formats.tensorflow.graph.library import module
 from modelfix.formats.tensorflow.importer.locate import FOREIGN_ADVICE, SAVED_MODEL_FILES
-
-LARGEST_BYTES = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,7 @@ def read_document(path: Path) -> Document:
     """Parse a file as whichever of the three messages it holds, or refuse and say why."""
     if accident := impostor(path):
         raise Refusal(NOT_A_MODEL.unfixed(accident))
-    if path.stat().st_size > LARGEST_BYTES:
-        raise Refusal(NOT_A_MODEL.unfixed(f"{path.name} is above protobuf's limit of 2 GiB"))
+    PROTOBUF_BYTES.check(path.stat().st_size, path.name)
     data = path.read_bytes()
     for is_foreign, suffix in ((data[1:4] == b"HDF", ".h5"), (data[4:8] == b"TFL3", ".tflite")):
         if is_foreign:
@@ -77,7 +75,12 @@ def read_document(path: Path) -> Document:
                 parsed = (
                     text_format.Parse(_text(data), kind()) if is_text else kind.FromString(data)
                 )
-            except (message.DecodeError, text_format.ParseError, UnicodeError) as error:
+            except (
+                message.DecodeError,
+                text_format.ParseError,
+                UnicodeError,
+                RecursionError,
+            ) as error:
                 causes.setdefault(is_text, type(error) is text_format.ParseError and str(error))
                 continue
             document = Document(path, parsed, is_text)

@@ -1,5 +1,6 @@
 """Tell TensorFlow's files by their names, and pair a graph with its checkpoint."""
 
+import os
 import re
 from pathlib import Path
 
@@ -191,7 +192,8 @@ def _series_and_step(prefix: Path) -> tuple[str, int]:
 
 
 def _files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*") if path.is_file())
+    # macOS puts a ._ file beside each one that it packs, or copies to a foreign disk.
+    return sorted(p for p in folder.glob("*") if not p.name.startswith("._") and p.is_file())
 
 
 def _is_checkpoint_file(path: Path) -> bool:
@@ -202,6 +204,8 @@ def _is_checkpoint_file(path: Path) -> bool:
 
 def _is_table(path: Path) -> bool:
     """Return whether a file ends like a V1 checkpoint, which has no extension of its own."""
+    if not os.access(path, os.R_OK):  # Any file of the folder is asked, not only the model's.
+        return False
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - len(_TABLE_MAGIC), 0))
         return file.read() == _TABLE_MAGIC

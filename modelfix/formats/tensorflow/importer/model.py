@@ -10,6 +10,7 @@ from modelfix.core.faults import WRONG_OPTION
 from modelfix.core.findings import Refusal, listed
 from modelfix.core.graph import Graph, Node
 from modelfix.core.limits import NODES
+from modelfix.core.links import refuse_foreign_links
 from modelfix.core.results import Assumption
 from modelfix.formats.tensorflow.graph.kinds import VARIABLES
 from modelfix.formats.tensorflow.graph.library import module
@@ -23,10 +24,8 @@ from modelfix.formats.tensorflow.graph.protos import (
 from modelfix.formats.tensorflow.importer import locate, references
 from modelfix.formats.tensorflow.importer.checkpoint import Checkpoint, content
 from modelfix.formats.tensorflow.importer.documents import Document, read_document
+from modelfix.formats.tensorflow.importer.extras import FINGERPRINT, extra_files
 from modelfix.formats.tensorflow.importer.roles import describe_variables
-
-_SAVED_MODEL_EXTRAS = ("assets/**/*", "assets.extra/**/*", "keras_metadata.pb")
-_FINGERPRINT = "fingerprint.pb"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -35,10 +34,12 @@ class LoadedModel(TensorFlowModel):
 
     document: Document | None
     checkpoint: Checkpoint | None
+    # The files of a SavedModel that are copied as they are.
+    extras: list[Path]
 
     def sources(self) -> list[Path]:
         graph = [self.document.path] if self.document else []
-        return [*graph, *(self.checkpoint.files if self.checkpoint else ())]
+        return [*graph, *(self.checkpoint.files if self.checkpoint else ()), *self.extras]
 
     def other_weights(self, names: Iterable[str]) -> Path | None:
         names = set(names)
@@ -61,19 +62,19 @@ class LoadedModel(TensorFlowModel):
             }
             if not folder:
                 files[locate.STATE_FILE] = [_state(prefix)]
-        extras = [*_SAVED_MODEL_EXTRAS]
+        extras = self.extras
         if self.document:
             message = self._message(self.document)
             is_unchanged = message == self.document.message
             if is_unchanged:
-                extras.append(_FINGERPRINT)  # It is a hash, and fits only the original.
                 graph_file: Iterable[bytes] = content(self.document.path)
             else:
+                # It is a hash, and fits only the original.
+                extras = [path for path in extras if path != self.path / FINGERPRINT]
                 graph_file = [self.document.serialised(message)]
             files = {folder + self.document.path.name: graph_file, **files}
-        for path in sorted(p for pattern in extras if folder for p in self.path.glob(pattern)):
-            if path.is_file():
-                files[folder + path.relative_to(self.path).as_posix()] = content(path)
+        for path in extras:
+            files[folder + path.relative_to(self.path).as_posix()] = content(path)
         return files | {file: [text.encode()] for file, text in self.additions.items()}
 
     def _message(self, document: Document) -> Any:
@@ -125,11 +126,11 @@ def load(source: Path, params: Path | None, key_renames: Mapping[str, str]) -> L
     `params` is the checkpoint of `--params`, and `key_renames` is `--rename-key`.
     """
     meta = module("core.protobuf.meta_graph_pb2").MetaGraphDef()
-    document, prefix = None, locate.prefix_of(source)
+    document, prefix, extras = None, locate.prefix_of(source), []
     if source.is_dir():
-        files = (source / name for name in locate.SAVED_MODEL_FILES)
-        document = read_document(next(file for file in files if file.is_file()))
-        prefix = source / "variables" / "variables"
+        graphs = (source / name for name in locate.SAVED_MODEL_FILES)
+        document = read_document(next(file for file in graphs if file.is_file()))
+        prefix, extras = source / "variables" / "variables", extra_files(document.path)
     elif locate.is_graph(source):
         document = read_document(source)
     graph_def = meta.graph_def
@@ -155,7 +156,11 @@ def load(source: Path, params: Path | None, key_renames: Mapping[str, str]) -> L
             others = listed([each.name for each in rivals])
             choice = f"{prefix.name} holds the weights, and not {others}"
             assumptions.append(Assumption(choice, ("--params", str(prefix))))
-    checkpoint = Checkpoint(prefix) if locate.checkpoint_files(prefix) else None
+    if files := locate.checkpoint_files(prefix):
+        # A checkpoint that the user named may lie anywhere, but its files must lie together.
+        index = max(files, key=lambda file: file.suffix.lower() == ".index")
+        refuse_foreign_links(document.path if document and not params else index, files)
+    checkpoint = Checkpoint(prefix) if files else None
     model = LoadedModel(
         path=source,
         graph=graph,
@@ -169,6 +174,7 @@ def load(source: Path, params: Path | None, key_renames: Mapping[str, str]) -> L
         stale_state=_stale_state(prefix.parent) if checkpoint else None,
         document=document,
         checkpoint=checkpoint,
+        extras=extras,
         assumptions=assumptions,
     )
     describe_variables(model, checkpoint.object_graph() if checkpoint else None, key_renames)

@@ -8,6 +8,7 @@ from pathlib import Path
 from modelfix.core.faults import WRONG_OPTION
 from modelfix.core.findings import Finding, Refusal, Rule, counted, listed
 from modelfix.core.graph import Node
+from modelfix.core.idle_flags import idle_flag
 from modelfix.core.options import Options
 from modelfix.formats.tensorflow.graph.collectives import PUSH_PULLS
 from modelfix.formats.tensorflow.graph.model import TensorFlowModel
@@ -62,6 +63,8 @@ def mend_names(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
         for node in sorted(graph.nodes, key=lambda node: node.origin or (0, ""))
         if node.op in PUSH_PULLS
     ]
+    if options.declared and not nodes:
+        yield idle_flag("--declared", "the graph has no operator of BytePS")
     if not options.keep_collectives or not nodes:
         return
     stored = {_stored_name(node): node for node in nodes}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from modelfix.core.faults import UNSUPPORTED_OPERATOR
 from modelfix.core.findings import Finding, Rule, Severity, counted, listed
+from modelfix.core.idle_flags import idle_flag
 from modelfix.core.options import Options
 from modelfix.formats.tensorflow.faults import UNKNOWN_WORLD_SIZE
 from modelfix.formats.tensorflow.graph.collectives import (
@@ -42,6 +43,8 @@ def replace_all(model: TensorFlowModel, options: Options) -> Iterator[Finding]:
             "For the numbers of the workers that saved the graph, leave the flag out"
         )
         yield UNKNOWN_WORLD_SIZE.unfixed(message, severity="warning")
+    if options.world_size and not graphs:
+        yield idle_flag("--world-size", "the graph has no operator of Horovod or BytePS")
     size = model.world_size = options.world_size or (stated[0] if len(stated) == 1 else None)
     if options.keep_collectives:
         return
