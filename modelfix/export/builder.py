@@ -7,9 +7,10 @@ once, and raises `Misfit` with the text given as `what`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from numpy.typing import ArrayLike
 
 from modelfix.core.findings import shape_text
 from modelfix.core.interface import Meaning
-from modelfix.export.sizes import Atom, Condition, Dim, Shape, Size, SizeSpace, larger
-from modelfix.export.tensor import Misfit, Tensor, Unsupported
+from modelfix.export.size_nodes import SizeNodes
+from modelfix.export.sizes import Atom, Condition, Dim, Shape, Size, SizeSpace
+from modelfix.export.tensor import Misfit, NeedsOpset, Tensor
 
+_MOST_WORDS = 1000
 # Operators that only move the values of their first input, or for Concat of all.
 _MOVERS = frozenset(
     (
@@ -79,10 +82,13 @@ class Builder:
         self.axis_names: dict[Dim, str] = {}
         # For each tensor of sorted indices: what was sorted, and along which axis.
         self.rankings: dict[Tensor, tuple[Tensor, int | None]] = {}
-        self._steps = self.main.steps
-        self._constants: dict[tuple[str, tuple[int, ...], bytes], Tensor] = {}
-        self._atoms: dict[int, Tensor] = {}
-        self._sizes: dict[Shape, Tensor] = {}
+        # For each input: the keys of the tables that it is looked up in.
+        self.vocabularies: dict[str, list[str | int]] = {}
+        # Where new nodes go.
+        self.steps = self.main.steps
+        self._constants: dict[tuple[str, tuple[int, ...], Hashable], Tensor] = {}
+        self._size_nodes = SizeNodes(self)
+        self._sizes_from: dict[Tensor, Size] = {}
 
     def op(
         self,
@@ -116,7 +122,9 @@ class Builder:
             fed_by = frozenset(name for tensor in moved if tensor for name in tensor.fed_by)
             for result in results:
                 result.fed_by = fed_by
-        self._steps.append(Step(op, inputs, results, attributes, self.scope))
+        if self._size_nodes.pending:
+            self._size_nodes.place(results)
+        self.steps.append(Step(op, inputs, results, attributes, self.scope))
         return results
 
     def input(self, name: str, shape: Shape, dtype: str) -> Tensor:
@@ -124,17 +132,15 @@ class Builder:
         tensor = Tensor(self, shape, dtype, name, fed_by=frozenset([name]))
         self.main.inputs.append(tensor)
         for axis, size in enumerate(shape):
-            if isinstance(size, Size) and size.atom is not None and size.atom not in self._atoms:
-                with self._computing_sizes():
-                    sizes = self.op("Shape", tensor, shape=(len(shape),), dtype="int64")
-                    self._atoms[size.atom] = sizes.narrow(0, axis, axis + 1)
+            if isinstance(size, Size) and size.atom is not None:
+                self._size_nodes.take_from(size, tensor, axis)
         return tensor
 
     def constant(self, values: ArrayLike, dtype: str) -> Tensor:
         """Return a constant tensor. Equal constants share one initializer."""
         with np.errstate(all="ignore"):
-            array = np.asarray(values).astype(dtype)
-        key = (dtype, array.shape, array.tobytes())
+            array = np.array(values, object) if dtype == "str" else np.asarray(values).astype(dtype)
+        key = (dtype, array.shape, tuple(array.flat) if dtype == "str" else array.tobytes())
         if key not in self._constants:
             self._constants[key] = Tensor(self, array.shape, dtype, values=array)
         return self._constants[key]
@@ -151,18 +157,29 @@ class Builder:
         numbers = [size for size in key if isinstance(size, int)]
         if len(numbers) == len(key):
             return self.constant(numbers, "int64")
-        if key not in self._sizes:
-            with self._computing_sizes():
-                for number in self.space.reached(key, known=self._atoms):
-                    kind, _, operands = self.space.atoms[number]
-                    if operands:
-                        self._atoms[number] = self.op(kind, *map(self._polynomial, operands))
-                    else:
-                        # An open size has no value yet. The graph is traced again once it has.
-                        self._atoms[number] = self.constant([1], "int64")
-                parts = [self._polynomial(size) for size in key]
-                self._sizes[key] = self.op("Concat", *parts, shape=(len(key),), axis=0)
-        return self._sizes[key]
+        return self._size_nodes.vector(key)
+
+    def measured(self) -> Size:
+        """Return a new size that depends on the data, such as the number of boxes that are kept.
+
+        Put it in the shape of a node's output or a subgraph's input. Where it is needed at run
+        time, it is read off the first tensor that has it as the size of an axis.
+        """
+        size = self.space.measure()
+        assert size.atom is not None
+        self._size_nodes.pending.add(size.atom)
+        return size
+
+    def size_from(self, x: Tensor) -> Dim:
+        """Return the one integer in `x` as a size. It must not be negative."""
+        known = x.entries if x.values is None else x.values.astype("int64")
+        if known is not None and known.item() is not None:
+            size: Dim = known.item()
+            return size
+        if x not in self._sizes_from:
+            self._sizes_from[x] = self.space.measure()
+            self._size_nodes.take_from(self._sizes_from[x], x, None)
+        return self._sizes_from[x]
 
     def open_size(self, axis: int) -> Dim:
         """Return a size that the source file leaves out, on one axis of the current node.
@@ -211,6 +228,8 @@ class Builder:
 
     def broadcast(self, one: Shape, other: Shape) -> Shape:
         """Require two shapes to broadcast as in numpy, and return the shape of the result."""
+        if one == other or not other:
+            return one
         rank = max(len(one), len(other))
         padded = [(1,) * (rank - len(shape)) + shape for shape in (one, other)]
         return tuple(self._broadcast(a, b) for a, b in zip(*padded, strict=True))
@@ -240,10 +259,18 @@ class Builder:
         if tensor.fed_by:
             self.uses.append((tensor.fed_by, meaning, sizes))
 
+    def looked_up(self, tensor: Tensor, keys: Iterable[str | bytes | int]) -> None:
+        """Record the keys that a tensor's values are looked up among, for the sample inputs."""
+        for name in tensor.fed_by:
+            self.vocabularies.setdefault(name, []).extend(
+                key.decode(errors="replace") if isinstance(key, bytes) else key
+                for key in islice(keys, _MOST_WORDS)
+            )
+
     def needs_opset(self, opset: int, what: str) -> None:
-        """Raise `Unsupported` if the export's opset is older than `opset`."""
+        """Raise `NeedsOpset` if the export's opset is older than `opset`."""
         if self.opset < opset:
-            raise Unsupported(f"{what} needs --opset {opset} or later")
+            raise NeedsOpset(opset, what)
 
     @contextmanager
     def body(self, inputs: Sequence[tuple[Shape, str]]) -> Iterator[Body]:
@@ -252,41 +279,28 @@ class Builder:
         The caller must set the subgraph's `outputs` before the `with` block ends.
         """
         body = Body([Tensor(self, shape, dtype) for shape, dtype in inputs])
-        with self._writing_to(body.steps):
+        self._size_nodes.place(body.inputs)
+        with self.writing_to(body.steps), self._size_nodes.subgraph():
             yield body
             # ONNX wants each output of a subgraph to be made inside it, and only once.
             body.outputs = [self.op("Identity", output) for output in body.outputs]
 
     @contextmanager
-    def _writing_to(self, steps: list[Step]) -> Iterator[None]:
-        outer, self._steps = self._steps, steps
+    def writing_to(self, steps: list[Step]) -> Iterator[None]:
+        """Put the nodes that are added in the block into `steps`."""
+        outer, self.steps = self.steps, steps
         try:
             yield
         finally:
-            self._steps = outer
+            self.steps = outer
 
     @contextmanager
-    def _computing_sizes(self) -> Iterator[None]:
+    def at_the_start(self) -> Iterator[None]:
+        """Put the nodes that are added in the block before all others, where sizes are computed."""
         outer, self.scope = self.scope, "sizes"
-        with self._writing_to(self.size_steps):
+        with self.writing_to(self.size_steps):
             yield
         self.scope = outer
-
-    def _polynomial(self, size: Dim) -> Tensor:
-        """Return a vector of length 1 that holds `size`. Its atoms must be computed already."""
-        if isinstance(size, int):
-            return self.constant([size], "int64")
-        total: Tensor | None = None
-        for atoms, factor in size.terms:
-            factors = [self._atoms[number] for number in atoms]
-            if factor != 1 or not factors:
-                factors.append(self.constant([factor], "int64"))
-            term = factors[0]
-            for other in factors[1:]:
-                term = term * other
-            total = total + term if total else term
-        assert total
-        return total
 
     def _require(self, condition: Condition, excess: Dim, what: str) -> None:
         """Record a condition, or check it now if `excess` (left side minus right) is a number."""
@@ -306,4 +320,4 @@ class Builder:
             return self.equal(one, other, "their shapes do not broadcast")
         self.conditions.setdefault(Condition("broadcasts with", one, other), self.position)
         fixed = next((size for size in (one, other) if isinstance(size, int)), None)
-        return fixed or larger(one, other)
+        return self.space.stretched(one, other) if fixed is None else fixed

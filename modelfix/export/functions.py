@@ -42,6 +42,8 @@ def where(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
     chosen, otherwise = model.like(chosen), model.like(otherwise)
     if model.dtype in ("bool", "int8"):  # onnxruntime has no Where for these.
         return where(condition, chosen.cast("int32"), otherwise.cast("int32")).cast(model.dtype)
+    if model.dtype == "uint64":
+        return where(condition, chosen.cast("int64"), otherwise.cast("int64")).cast(model.dtype)
     shape = onnx.broadcast(condition.shape, onnx.broadcast(chosen.shape, otherwise.shape))
     return onnx.op("Where", condition, chosen, otherwise, shape=shape, dtype=model.dtype)
 

@@ -45,7 +45,7 @@ def finish(onnx: Builder, outputs: Sequence[tuple[str, Tensor]]) -> Program:
         main.outputs.append(tensor)
     main.steps = [*onnx.size_steps, *main.steps]
     needed = _prune(main)
-    steps = list(_all_steps(main))
+    steps = list(all_steps(main))
     read = dict.fromkeys(tensor for step in steps for tensor in step.inputs if tensor)
     stored = [tensor for tensor in read if tensor.weight or tensor.values is not None]
 
@@ -95,11 +95,12 @@ def _prune(body: Body) -> set[Tensor]:
     return needed
 
 
-def _all_steps(body: Body) -> Iterator[Step]:
+def all_steps(body: Body) -> Iterator[Step]:
+    """Yield a graph's nodes, each followed by those of its subgraphs."""
     for step in body.steps:
         yield step
         for inner in bodies(step):
-            yield from _all_steps(inner)
+            yield from all_steps(inner)
 
 
 class _Names:

@@ -26,10 +26,11 @@ class Atom(NamedTuple):
     """A variable of a size polynomial.
 
     A `free` atom is a dynamic axis of an input. An `open` one is a size that the source file leaves
-    to be inferred from its use. The other kinds apply the ONNX operator of that name to `operands`.
+    to be inferred from its use. A `measured` one depends on the data, and is read at run time. The
+    other kinds apply the ONNX operator of that name to `operands`.
     """
 
-    kind: Literal["free", "open", "Div", "Min", "Max"]
+    kind: Literal["free", "open", "measured", "Div", "Min", "Max"]
     label: str = ""
     operands: tuple[Dim, ...] = ()
 
@@ -111,14 +112,45 @@ class SizeSpace:
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
+        # The numbers of the measured atoms, and of all atoms that depend on those.
+        self.measured: set[int] = set()
+        # The numbers of the atoms that may be negative.
+        self.signed: set[int] = set()
         self._numbers: dict[Atom, int] = {}
+        # For the result of a broadcast: the sizes that went into it.
+        self._stretched: dict[Dim, frozenset[Dim]] = {}
+        self._stretched_from: dict[frozenset[Dim], Dim] = {}
 
     def size(self, atom: Atom) -> Size:
         """Return an atom as a `Size`, and give the atom a number if it is new."""
         if atom not in self._numbers:
             self._numbers[atom] = len(self.atoms)
+            if atom.kind == "measured" or self.is_measured(*atom.operands):
+                self.measured.add(len(self.atoms))
+            if not (any if atom.kind == "Max" else all)(map(is_never_negative, atom.operands)):
+                self.signed.add(len(self.atoms))
             self.atoms.append(atom)
         return Size(self, (((self._numbers[atom],), 1),))
+
+    def measure(self) -> Size:
+        """Return a new measured atom."""
+        return self.size(Atom("measured", str(len(self.atoms))))
+
+    def is_measured(self, *sizes: Dim) -> bool:
+        """Return whether any of the sizes depends on the data."""
+        return bool(self.measured) and not self.measured.isdisjoint(atoms_of(*sizes))
+
+    def stretched(self, one: Dim, other: Dim) -> Dim:
+        """Return the size that two symbolic sizes broadcast to. Their order makes no difference."""
+        ours, theirs = (self._stretched.get(size, frozenset([size])) for size in (one, other))
+        parts = ours | theirs
+        if parts not in self._stretched_from:
+            size = larger(one, other)
+            if self.is_measured(one, other):  # Either may be 0, to which a 1 stretches too.
+                size = size * smaller(smaller(one, other), 1)
+            self._stretched_from[parts] = size
+            self._stretched.setdefault(size, parts)
+        return self._stretched_from[parts]
 
     def sum(self, terms: Iterable[tuple[tuple[int, ...], int]]) -> Dim:
         """Return the sum of the terms in normal form. It is an `int` if no atom remains."""
@@ -224,6 +256,14 @@ class Evaluation:
 def atoms_of(*sizes: Dim) -> list[int]:
     """Return the numbers of the atoms in the sizes' terms, without following their operands."""
     return [number for size in sizes for atoms, _ in _terms(size) for number in atoms]
+
+
+def is_never_negative(size: Dim) -> bool:
+    """Return whether the form of a size shows that it is at least 0."""
+    if isinstance(size, int):
+        return size >= 0
+    has_signs = not size.space.signed.isdisjoint(atoms_of(size))
+    return not has_signs and all(factor > 0 for _, factor in size.terms)
 
 
 def smaller(one: Dim, other: Dim) -> Dim:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, groupby
@@ -17,6 +17,7 @@ USUAL_IMAGE_SIZES = (64, 224, 112, 28, 32, 24, 48, 96, 128, 256, 299, 227, 300, 
 USUAL_OBLONGS = ((112, 96), (256, 128), (128, 64), (256, 192), (32, 100), (32, 128), (480, 640))
 USUAL_LENGTH = 8
 USUAL_DEPTH = 16
+USUAL_CHANNELS = 3
 LARGEST_TRIED = 4096
 COMBINATIONS_TRIED = 200_000
 
@@ -35,20 +36,23 @@ class Unknown:
     axis: int
     rank: int
     declared: int | None
+    channels_last: bool = False
 
     @property
     def first_choice(self) -> int:
         """The value to try first: the declared one, or else a usual one for such an axis."""
         if self.declared or self.axis == 0:
             return self.declared or 1
+        if self.channels_last and self.rank >= 4 and self.axis == self.rank - 1:
+            return USUAL_CHANNELS
         if self.rank >= 5 and not self.is_side:
             return USUAL_DEPTH
         return USUAL_IMAGE_SIZES[0] if self.rank >= 4 else USUAL_LENGTH
 
     @property
     def is_side(self) -> bool:
-        """Whether this is one of the last two axes of an image, so its height or its width."""
-        return self.rank >= 4 and self.axis >= self.rank - 2
+        """Whether this is the height or the width of an image."""
+        return self.rank >= 4 and 1 <= self.rank - self.channels_last - self.axis <= 2
 
 
 # A value for every unknown.
@@ -61,7 +65,8 @@ class Solver:
     """Chooses values for the symbolic sizes in the inputs' `shapes`, so that `conditions` hold.
 
     `declared` gives values to start from. `seen` are the fixed sizes that occur in the graph, which
-    are tried as a last resort. A choice is called valid if it meets every condition.
+    are tried as a last resort. `channels_last` has the numbers of the inputs in that layout. A
+    choice is called valid if it meets every condition.
     """
 
     def __init__(
@@ -71,6 +76,7 @@ class Solver:
         shapes: Sequence[Sequence[Dim]],
         declared: Mapping[Dim, int],
         seen: Sequence[int],
+        channels_last: Container[int] = (),
     ) -> None:
         self._space = space
         self._conditions = conditions
@@ -80,6 +86,7 @@ class Solver:
             for axis, size in enumerate(shape):
                 if isinstance(size, Size) and size.atom is not None:
                     unknown = Unknown([size.atom], number, axis, len(shape), declared.get(size))
+                    unknown.channels_last = number in channels_last
                     self._unknown_of.setdefault(size.atom, unknown)
         # Axes that must be equal become one unknown.
         for relation, *sides in conditions:
@@ -170,10 +177,15 @@ class Solver:
                 aim += unknown.input_number % 4
             varied = self._with(varied, {unknown: _others(size, aim)})
         # Some sizes can only change together: an image and its half, or a height and a width.
-        for axes in (*({axis} for axis in range(5)), {2, 3, 4}):
+        for axes in (*({axis} for axis in range(5)), {2, 3, 4}, {1, 2}):
             varied = self._with(
                 varied, {u: np.array([2 * choice[u]]) for u in stuck() if u.axis in axes}
             )
+        # Or sizes that broadcast with each other, on whatever axes, or all that are left.
+        for size in dict.fromkeys(choice[unknown] for unknown in stuck()):
+            if len(alike := [unknown for unknown in stuck() if choice[unknown] == size]) > 1:
+                varied = self._with(varied, dict.fromkeys(alike, _others(size, size + 1)))
+        varied = self._with(varied, {u: np.array([2 * choice[u]]) for u in stuck()})
         # If the graph fixes only the product of two sizes, swapping them shows that both can vary.
         for _, own in groupby(stuck(), key=lambda unknown: unknown.input_number):
             for one, other in combinations(own, 2):

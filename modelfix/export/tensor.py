@@ -25,6 +25,14 @@ class Unsupported(Exception):
     """The source framework could run this, but its ONNX form does not cover it."""
 
 
+class NeedsOpset(Unsupported):
+    """The ONNX form needs a later `opset` than the export has."""
+
+    def __init__(self, opset: int, what: str) -> None:
+        super().__init__(f"{what} needs --opset {opset} or later")
+        self.opset = opset
+
+
 @dataclass(eq=False, slots=True)
 class Tensor:
     """A symbolic tensor: an input, a node's output, a stored `weight` or constant `values`.
@@ -42,6 +50,8 @@ class Tensor:
     fed_by: frozenset[str] = frozenset()
     weight: Weight | None = None
     values: NDArray[Any] | None = None
+    # What is known of a small tensor of sizes: for each element a `Dim`, or None.
+    entries: NDArray[Any] | None = None
 
     @property
     def rank(self) -> int:
@@ -55,6 +65,11 @@ class Tensor:
     @property
     def is_float(self) -> bool:
         return self.dtype.startswith("float")
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether this is a weight or a constant."""
+        return self.weight is not None or self.values is not None
 
     def sizes(self, rank: int) -> Shape:
         """Return the shape. Raise `Misfit` unless the tensor has this rank."""
@@ -92,6 +107,10 @@ class Tensor:
         """Return the tensor in another shape. The caller must see that the element counts agree."""
         if tuple(shape) == self.shape:
             return self
+        if 0 in shape or self.onnx.space.is_measured(*shape):
+            # The tensor may be empty, and then ONNX's codes mean other things or nothing.
+            self.onnx.needs_opset(14, "reshaping a tensor that may be empty")
+            return self.onnx.op("Reshape", self, self.onnx.sizes(shape), shape=shape, allowzero=1)
         # ONNX's own codes, 0 to keep a size and -1 for the rest, spare work at run time.
         codes: list[Dim] = [
             0 if isinstance(size, Size) and self.shape[axis : axis + 1] == (size,) else size

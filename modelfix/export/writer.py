@@ -5,13 +5,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from modelfix.core.graph import Weight
 from modelfix.core.onnx_protos import all_tensors, extent_of, point_at
 from modelfix.export.builder import Body
-from modelfix.export.program import Program, describe
+from modelfix.export.program import Program, all_steps, describe
 from modelfix.export.tensor import Tensor
 
 # Protobuf stops at 2 GiB; the margin is for the graph itself.
@@ -19,6 +20,8 @@ EMBEDDED_BYTES_LIMIT = 2**31 - 2**27
 SMALLEST_EXTERNAL_BYTES = 1024
 # A runtime can map a tensor into memory only from the start of a page.
 PAGE_BYTES = 4096
+_ML_OPSET = "ai.onnx.ml", 2
+_ML_OPERATORS = ("LabelEncoder",)
 
 
 class _Embedded(NamedTuple):
@@ -39,6 +42,8 @@ def onnx_files(program: Program, name: str) -> dict[str, Iterable[bytes]]:
     They are `<name>.onnx`, and `<name>.onnx.data` if the weights are too large to embed.
     """
     opsets = [helper.make_opsetid("", program.opset)]
+    if any(step.op in _ML_OPERATORS for step in all_steps(program.main)):
+        opsets.append(helper.make_opsetid(*_ML_OPSET))
     model = onnx.ModelProto(
         ir_version=helper.find_min_ir_version_for(opsets),
         opset_import=opsets,
@@ -135,6 +140,8 @@ def _fill(graph: onnx.GraphProto, body: Body, name: str, named_sizes: bool = Fal
             input=[tensor.name if tensor else "" for tensor in step.inputs],
             output=[tensor.name for tensor in step.outputs],
         )
+        if step.op in _ML_OPERATORS:
+            node.domain = _ML_OPSET[0]
         for key, value in step.attributes.items():
             node.attribute.append(helper.make_attribute(key, _attribute(key, value, node.name)))
 
@@ -144,11 +151,13 @@ def _attribute(key: str, value: Any, node_name: str) -> Any:
         graph = onnx.GraphProto()
         _fill(graph, value, f"{node_name}/{key}")
         return graph
+    if isinstance(value, np.ndarray):
+        return numpy_helper.from_array(value)
     return _data_type(value) if key == "to" else value
 
 
 def _data_type(dtype: str) -> int:
-    name = {"float32": "FLOAT", "float64": "DOUBLE"}.get(dtype, dtype.upper())
+    name = {"float32": "FLOAT", "float64": "DOUBLE", "str": "STRING"}.get(dtype, dtype.upper())
     return int(TensorProto.DataType.Value(name))
 
 

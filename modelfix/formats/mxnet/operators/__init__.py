@@ -5,19 +5,20 @@ them over a graph. `search` finds input shapes that fit, and `free_sizes` decide
 dynamic. `refusals` and `not_lowered` explain why a graph cannot be exported.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache, partial
 
 from modelfix.core.faults import INPUT_SHAPE
 from modelfix.core.findings import Finding
 from modelfix.core.graph import Graph, Value
-from modelfix.core.interface import Inference, Lowered, Place, Probe, SampleInput, Uses
+from modelfix.core.interface import Inference, Lowered, Place, Probe
 from modelfix.core.results import Export
+from modelfix.export.free_sizes import sample_inputs
 from modelfix.export.program import Program, describe, finish, multiplications
-from modelfix.export.sizes import Evaluation, Shape, Size, product
+from modelfix.export.sizes import Evaluation, product
 from modelfix.export.tensor import Misfit
 from modelfix.formats.mxnet.operators import refusals
-from modelfix.formats.mxnet.operators.free_sizes import Sizes, settle
+from modelfix.formats.mxnet.operators.free_sizes import settle
 from modelfix.formats.mxnet.operators.search import search
 from modelfix.formats.mxnet.operators.tracing import Trace, Tracer
 
@@ -59,7 +60,7 @@ def _lower(whole: Graph, inference: Inference, opset: int) -> tuple[Lowered | No
     outputs = [(fetch.name, trace.tensor(fetch.value)) for fetch in inference.fetches]
     program = finish(trace.onnx, outputs)
     values = sizes.evaluations()
-    samples = [_sample(inference, sizes, trace, each) for each in values]
+    samples = [sample_inputs(inference.feeds, sizes, trace.onnx, each) for each in values]
     probes = _probes(tracer, trace, program, values[-1])
     work = int(values[0].of(multiplications(program.main))[0])
     input_infos = tuple(map(describe, program.main.inputs))
@@ -72,42 +73,6 @@ def _files(program: Program, name: str) -> dict[str, Iterable[bytes]]:
     from modelfix.export.writer import onnx_files
 
     return onnx_files(program, name)
-
-
-def _sample(
-    inference: Inference, sizes: Sizes, trace: Trace, base: Evaluation
-) -> list[SampleInput]:
-    """Return a `SampleInput` for each input, with its dynamic axes at the values of `base`."""
-
-    def numbers(shape: Shape, values: Evaluation) -> tuple[int, ...]:
-        return tuple(int(values.of(size)[0]) for size in shape)
-
-    def uses(name: str, values: Evaluation) -> Uses:
-        return tuple((use, numbers(at, values)) for fed, use, at in trace.onnx.uses if name in fed)
-
-    @cache
-    def valid(chosen: tuple[tuple[str, int], ...]) -> Evaluation | None:
-        """Return an evaluation at these sizes, or None if they break a condition `base` meets."""
-        values = sizes.evaluation(dict(chosen))
-        broken = (each for each in trace.onnx.conditions if not values.holds(each)[0])
-        return None if any(base.holds(each)[0] for each in broken) else values
-
-    def uses_at(name: str, chosen: Mapping[str, int]) -> Uses | None:
-        values = valid(tuple(chosen.items()))
-        return uses(name, values) if values else None
-
-    return [
-        SampleInput(
-            feed,
-            numbers(shape := sizes.inputs[feed.name][0], base),
-            sizes.inputs[feed.name][1],
-            uses(feed.name, base),
-            free=tuple(size.label if isinstance(size, Size) else None for size in shape),
-            is_settled=True,
-            uses_at=partial(uses_at, feed.name),
-        )
-        for feed in inference.feeds
-    ]
 
 
 def _probes(tracer: Tracer, trace: Trace, program: Program, values: Evaluation) -> list[Probe]:

@@ -1,50 +1,18 @@
 """Decide which input axes stay dynamic: their names, their limits, and the sizes to test."""
 
 import shlex
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, count
 
-import numpy as np
-
-from modelfix.core.findings import listed
 from modelfix.core.interface import Inference
+from modelfix.export.free_sizes import QUICK_MULTIPLICATIONS, Sizes, limit_notes
 from modelfix.export.program import multiplications
-from modelfix.export.sizes import Atom, Dim, Evaluation, Numbers, Shape, Size, SizeSpace
-from modelfix.export.solver import LARGEST_TRIED, Unknown
+from modelfix.export.sizes import Atom, Dim, Shape, Size, SizeSpace
+from modelfix.export.solver import Unknown
 from modelfix.formats.mxnet.graph.inputs import takes_any_rank
 from modelfix.formats.mxnet.operators.search import Attempt
 
-# Sample sizes come down, where they can, until a run takes about a second.
-QUICK_MULTIPLICATIONS = 2 * 10**10
 _AXIS_LETTERS = {1: "N", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """The shapes and types of the inputs, as the export declares them.
-
-    Each entry of `tried` maps the names of the dynamic axes to the values of one sample. `notes`
-    tell the user of limits and guesses.
-    """
-
-    space: SizeSpace
-    inputs: dict[str, tuple[Shape, str]]
-    tried: list[dict[str, int]]
-    notes: list[str]
-
-    def evaluations(self) -> list[Evaluation]:
-        """Return an `Evaluation` for each entry of `tried`."""
-        return [*map(self.evaluation, self.tried)]
-
-    def evaluation(self, values: Mapping[str, int]) -> Evaluation:
-        """Return an `Evaluation` with the dynamic axes at `values`.
-
-        An axis not named there is 1.
-        """
-        by_atom = [values.get(atom.label, 1) for atom in self.space.atoms]
-        return Evaluation(self.space, by_atom.__getitem__)
 
 
 def settle(attempt: Attempt, inference: Inference) -> Sizes:
@@ -110,10 +78,8 @@ def _letters(fixed: list[int | None]) -> str:
 
 def _limits(attempt: Attempt, names: dict[Unknown, str]) -> list[str]:
     """Return notes on dynamic axes with limits, and on axes the user named that cannot vary."""
-    solver, alike = attempt.solver, defaultdict(list)
-    for unknown, name in names.items():
-        alike[_describe(solver.allowed(attempt.choice, unknown))].append(name)
-    notes = [f"{listed(limited)} must be {limit}" for limit, limited in alike.items() if limit]
+    solver = attempt.solver
+    notes = limit_notes(solver, attempt.choice, names)
     for input_name, outline in attempt.outlines.items():
         for given, size in zip(outline, attempt.inputs[input_name][0], strict=True):
             asked = solver.unknown(size) if isinstance(size, Size) else None
@@ -134,15 +100,3 @@ def _guesses(inference: Inference, inputs: dict[str, tuple[Shape, str]]) -> list
         f"The rank of {name} is a guess. To feed another, edit: --input {shlex.quote(text)}"
         for name, text in list(texts.items())[:1]
     ]
-
-
-def _describe(values: Numbers) -> str | None:
-    """Return the words after "must be" for an axis's allowed values, or None if it has no limit."""
-    if len(values) < 2:
-        return "changed together with the other sizes"
-    if (np.diff(values) > 1).any():
-        more = "..." if len(values) > 4 else ""
-        return f"one of {', '.join(map(str, values[:4]))}{more}"
-    if values[-1] < LARGEST_TRIED:
-        return f"from {values[0]} to {values[-1]}"
-    return f"at least {values[0]}" if values[0] > 1 else None

@@ -51,14 +51,14 @@ class Constants:
                 pending.pop()
                 continue
             # One input at a time, so that no weight is read for a node that also takes data.
-            inputs = current.node.inputs if self._is_pure(current.node) else None
+            inputs = current.node.inputs if is_pure(current.node) else None
             blocker = next((x for x in inputs or () if self._peek(x) is None), None)
             if inputs is None or (blocker and self._is_settled(blocker)):
                 self._results[current.node] = None
             elif blocker:
                 pending.append(blocker)
             else:
-                self._results[current.node] = _run(current.node, [*map(self._peek, inputs)])
+                self._results[current.node] = run_node(current.node, [*map(self._peek, inputs)])
         return self._peek(value)
 
     def results(self, node: Node) -> list[Array]:
@@ -97,14 +97,15 @@ class Constants:
         results = self._results.get(source.node) or []
         return results[source.port] if source.port < len(results) else None
 
-    @staticmethod
-    def _is_pure(node: Node) -> bool:
-        if not definition(node.op) or node.op in _NEVER or node.subgraphs:
-            return False
-        return not (is_stateful(node.op) or is_write(node) or reaches_outside(node.op))
+
+def is_pure(node: Node) -> bool:
+    """Return whether a node only computes from its inputs, so that it may be run here."""
+    if not definition(node.op) or node.op in _NEVER or node.subgraphs:
+        return False
+    return not (is_stateful(node.op) or is_write(node) or reaches_outside(node.op))
 
 
-def _run(node: Node, inputs: list[Any]) -> list[Array] | None:
+def run_node(node: Node, inputs: list[Any]) -> list[Array] | None:
     """Run one node eagerly and return its outputs, or None if it fails or is too large."""
     tf = tensorflow()
     if node.op == "Const":

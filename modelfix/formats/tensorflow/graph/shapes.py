@@ -7,9 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from modelfix.core.graph import Graph, Node, PartialShape, Value
+from modelfix.formats.tensorflow.graph.editing import become_constant
 from modelfix.formats.tensorflow.graph.kinds import is_stateful, reaches_outside
 from modelfix.formats.tensorflow.graph.library import definition, module, tensorflow
-from modelfix.formats.tensorflow.graph.nodes import attribute, attribute_value, partial_shape
+from modelfix.formats.tensorflow.graph.nodes import (
+    SCALARS_SINCE,
+    attribute,
+    attribute_value,
+    outputs,
+    partial_shape,
+)
 from modelfix.formats.tensorflow.graph.protos import write_nodes
 
 LARGEST_SMALL_TENSOR = 256
@@ -104,6 +111,21 @@ def inferred_shapes(graph_def: Any, values: Sequence[Value]) -> list[PartialShap
     graph = imported(graph_def)
     tensors = (graph.get_operation_by_name(node.name).outputs[port] for node, port in values)
     return [partial_shape(tensor.shape.as_proto()) for tensor in tensors]
+
+
+def output_shapes(node: Node, inputs: Sequence[Any]) -> list[PartialShape | None]:
+    """Return the shapes of a node's outputs for these input arrays, without running it.
+
+    The result is empty if TensorFlow rejects the inputs.
+    """
+    given = [Node("Const", f"input{place}") for place in range(len(inputs))]
+    alone = replace(node, name="node", control_inputs=[])
+    alone.inputs = [become_constant(each, x) for each, x in zip(given, inputs, strict=True)]
+    ports = [Value(alone, port) for port, _ in enumerate(outputs(node))]
+    try:
+        return inferred_shapes(skeleton([*given, alone], SCALARS_SINCE), ports)
+    except ShapeError:
+        return []
 
 
 def set_input_shapes(graph_def: Any, shapes: Mapping[Node, PartialShape | None]) -> None:

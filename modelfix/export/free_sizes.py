@@ -1,0 +1,103 @@
+"""The inputs' sizes as an export declares them, their limits, and the sizes to test it at."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from modelfix.core.findings import listed
+from modelfix.core.interface import Feed, SampleInput, Uses
+from modelfix.export.builder import Builder
+from modelfix.export.sizes import Evaluation, Numbers, Shape, Size, SizeSpace
+from modelfix.export.solver import LARGEST_TRIED, Choice, Solver, Unknown
+
+# Sample sizes come down, where they can, until a run takes about a second.
+QUICK_MULTIPLICATIONS = 2 * 10**10
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The shapes and types of the inputs, as the export declares them.
+
+    Each entry of `tried` maps the names of the dynamic axes to the values of one sample. `notes`
+    tell the user of limits and guesses.
+    """
+
+    space: SizeSpace
+    inputs: dict[str, tuple[Shape, str]]
+    tried: list[dict[str, int]]
+    notes: list[str]
+
+    def evaluations(self) -> list[Evaluation]:
+        """Return an `Evaluation` for each entry of `tried`."""
+        return [*map(self.evaluation, self.tried)]
+
+    def evaluation(self, values: Mapping[str, int]) -> Evaluation:
+        """Return an `Evaluation` with the dynamic axes at `values`.
+
+        An axis not named there is 1.
+        """
+        by_atom = [values.get(atom.label, 1) for atom in self.space.atoms]
+        return Evaluation(self.space, by_atom.__getitem__)
+
+
+def sample_inputs(
+    feeds: Sequence[Feed], sizes: Sizes, onnx: Builder, base: Evaluation
+) -> list[SampleInput]:
+    """Return a `SampleInput` for each input, with its dynamic axes at the values of `base`."""
+    is_measured = sizes.space.is_measured
+    conditions = [each for each in onnx.conditions if not is_measured(each.left, each.right)]
+
+    def numbers(shape: Shape, values: Evaluation) -> tuple[int, ...]:
+        return tuple(int(values.of(size)[0]) for size in shape)
+
+    def uses(name: str, values: Evaluation) -> Uses:
+        own = ((use, at) for fed, use, at in onnx.uses if name in fed)
+        return tuple((use, numbers(at, values)) for use, at in own if not is_measured(*at))
+
+    @cache
+    def valid(chosen: tuple[tuple[str, int], ...]) -> Evaluation | None:
+        """Return an evaluation at these sizes, or None if they break a condition `base` meets."""
+        values = sizes.evaluation(dict(chosen))
+        broken = (each for each in conditions if not values.holds(each)[0])
+        return None if any(base.holds(each)[0] for each in broken) else values
+
+    def uses_at(name: str, chosen: Mapping[str, int]) -> Uses | None:
+        values = valid(tuple(chosen.items()))
+        return uses(name, values) if values else None
+
+    return [
+        SampleInput(
+            feed,
+            numbers(shape := sizes.inputs[feed.name][0], base),
+            sizes.inputs[feed.name][1],
+            uses(feed.name, base),
+            tuple(dict.fromkeys(onnx.vocabularies.get(feed.name, ()))),
+            free=tuple(size.label if isinstance(size, Size) else None for size in shape),
+            is_settled=True,
+            uses_at=partial(uses_at, feed.name),
+        )
+        for feed in feeds
+    ]
+
+
+def limit_notes(solver: Solver, choice: Choice, names: Mapping[Unknown, str]) -> list[str]:
+    """Return notes on those of the named dynamic axes that cannot take every size."""
+    alike = defaultdict(list)
+    for unknown, name in names.items():
+        alike[_describe(solver.allowed(choice, unknown))].append(name)
+    return [f"{listed(limited)} must be {limit}" for limit, limited in alike.items() if limit]
+
+
+def _describe(values: Numbers) -> str | None:
+    """Return the words after "must be" for an axis's allowed values, or None if it has no limit."""
+    if len(values) < 2:
+        return "changed together with the other sizes"
+    if (np.diff(values) > 1).any():
+        more = "..." if len(values) > 4 else ""
+        return f"one of {', '.join(map(str, values[:4]))}{more}"
+    if values[-1] < LARGEST_TRIED:
+        return f"from {values[0]} to {values[-1]}"
+    return f"at least {values[0]}" if values[0] > 1 else None
