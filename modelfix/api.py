@@ -23,6 +23,7 @@ from modelfix.core.options import (
 from modelfix.core.results import Inspection, Report
 
 if TYPE_CHECKING:
+    from modelfix.running.archives import Archives
     from modelfix.running.jobs import Command
 
 __all__ = [
@@ -71,8 +72,10 @@ def inspect(
     debug: bool = False,
 ) -> Inspection:
     """Return what one model holds. Raise `Refusal` if it cannot be read."""
+    from modelfix.core.scratch import remove_abandoned
     from modelfix.running.inspection import inspect_model
 
+    remove_abandoned()
     return inspect_model(Path(path), Path(params) if params else None, progress or _silence, debug)
 
 
@@ -86,7 +89,26 @@ def explain(rule: str | None = None) -> tuple[Rule, ...]:
 def _run(
     command: "Command", paths: Sequence[AnyPath], given: dict[str, Any], known: frozenset[str]
 ) -> Report:
-    """Run a command on each model, and return the report.
+    """Run a command on each model, and return the report."""
+    from modelfix.core.scratch import remove_abandoned
+    from modelfix.running.archives import Archives
+
+    if unknown := given.keys() - known:
+        raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(unknown))}")
+    given = _normalized(given)
+    remove_abandoned()
+    with Archives(given.get("progress", _silence)) as archives:
+        return _run_batch(command, paths, given, known, archives)
+
+
+def _run_batch(
+    command: "Command",
+    paths: Sequence[AnyPath],
+    given: dict[str, Any],
+    known: frozenset[str],
+    archives: "Archives",
+) -> Report:
+    """Give each model its options, and run the batch.
 
     A `given` keyword overrides a model's own settings, and those override the file's general ones.
     Settings for keywords that are not `known` to this command are left out.
@@ -96,12 +118,9 @@ def _run(
     from modelfix.running.discovery import identity
     from modelfix.running.settings import Settings, read_settings
 
-    if unknown := given.keys() - known:
-        raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(unknown))}")
-    given = _normalized(given)
     of_batch = {field.name for field in fields(Batch)}
     settings = read_settings(given.pop("config")) if "config" in given else Settings()
-    listed = settings.models(validating=command == "validate")
+    listed = settings.models(command == "validate", archives)
 
     def keywords(own: dict[str, Any]) -> dict[str, Any]:
         stored = settings.keywords | own
@@ -121,7 +140,7 @@ def _run(
         raise UsageError("give at least one model, or list some in the settings under [[models]]")
     how: dict[str, Any] = {"progress": _silence, "tally": _silence}
     how |= {key: value for key, value in keywords({}).items() if key in of_batch}
-    return Batch(command=command, options_for=options_for, **how).run([*map(Path, paths)])
+    return Batch(command=command, options_for=options_for, **how).run([*map(Path, paths)], archives)
 
 
 def _normalized(given: dict[str, Any]) -> dict[str, Any]:

@@ -3,16 +3,47 @@
 import atexit
 import gc
 import io
+import os
 import signal
 import sys
 import threading
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from modelfix.commands import check, explain, inspect, migrate, repair, validate
 
+# A CI runner cancels with the first, and a terminal that closes with the second. Windows lacks it.
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class _Commands(TyperGroup):
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        """Run the command. If what it prints cannot be written, exit with 2."""
+        try:
+            try:
+                return super().main(*arguments, **keywords)
+            finally:
+                if sys.stdout:
+                    sys.stdout.flush()
+        except OSError as error:
+            with suppress(OSError):
+                print(f"error: {_failure(error)}", file=sys.stderr, flush=True)
+            # At exit, Python would try again to write what is left, and change the exit code.
+            for descriptor in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+            sys.exit(2)
+
+
+def _failure(error: OSError) -> str:
+    # The commands report their own files. An error without a file's name is a stream's.
+    return str(error) if error.filename else f"the output cannot be written: {error.strerror}"
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Repair a stranded model, export it to ONNX, and prove the result.",
     no_args_is_help=True,
     add_completion=True,
@@ -55,5 +86,14 @@ def main(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if threading.current_thread() is threading.main_thread():
-        # A CI runner cancels with this signal, and it must tidy up as Ctrl-C does.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        for number in _ENDINGS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, _end)
+
+
+def _end(number: int, frame: object) -> None:
+    """Unwind, and so tidy up, as Ctrl-C does."""
+    # A terminal that closes sends its signal twice, which would cut the tidying short.
+    for each in _ENDINGS:
+        signal.signal(each, signal.SIG_IGN)
+    sys.exit(128 + number)

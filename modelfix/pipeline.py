@@ -72,12 +72,13 @@ class Run:
             self.findings.append(faults.CANNOT_WRITE.unfixed(message))
             return self.report(self.findings)
         with self._reporting():
+            folder.require_access()
             self.analyse()
         with self._reporting():
             self._write(folder)
         self._apply_strict()
         with self._reporting():
-            self.files[:0] = folder.publish(rejected=self.blocked)
+            self._publish(folder)
         return self.report([finding for finding in self.findings if finding.blocks])
 
     def loads(self) -> bool:
@@ -125,6 +126,14 @@ class Run:
             folder.stage(self.lowered.files(name), sources)
             if self.options.validate and self.options.onnx:
                 self._validate(model, self.inference, self.lowered, folder.staged(f"{name}.onnx"))
+
+    def _publish(self, folder: Destination) -> None:
+        """Put the results in place. A run that could not write them all leaves the earlier ones."""
+        errors = {finding.code for finding in self.findings if finding.blocks}
+        if faults.CANNOT_WRITE.code not in errors:
+            self.files[:0] = folder.publish(rejected=bool(errors))
+        elif len(errors) > 1:  # The model itself has failed too.
+            folder.withdraw()
 
     def _is_repaired(self, model: Model) -> bool:
         """Return whether all the errors that remain concern the export alone."""

@@ -40,12 +40,14 @@ def deliver(
     """
     stored = chosen_format(format, file)
     printed = Format.text if file and stored is format else format
-    if printed is Format.text:
-        Console(soft_wrap=True).print(readable)
-    else:
-        sys.stdout.write(_rendered(result, readable, printed, checking))
-    if file:
-        write_report(file, _rendered(result, readable, stored, checking), result)
+    try:
+        if printed is Format.text:
+            Console(soft_wrap=True).print(readable)
+        else:
+            sys.stdout.write(_rendered(result, readable, printed, checking))
+    finally:  # The file is written even if nothing can be printed.
+        if file:
+            write_report(file, _rendered(result, readable, stored, checking), result)
 
 
 def _rendered(result: Result, readable: Text, format: Format, checking: bool) -> str:

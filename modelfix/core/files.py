@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+# The errors of a full disk, a quota, and a limit on a file's size.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _IMPOSTORS = (
     (rb"\Z", "is empty: download or save it again"),
     (

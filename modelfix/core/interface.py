@@ -121,6 +121,9 @@ class Destination(Protocol):
 
     path: Path
 
+    def require_access(self) -> None:
+        """Raise `Refusal` if this user may not write there."""
+
     def stage(self, files: Mapping[str, Iterable[bytes]], sources: Iterable[Path]) -> None:
         """Write files out of sight. Raise `Refusal` if one would replace one of the `sources`."""
 
@@ -129,3 +132,6 @@ class Destination(Protocol):
 
     def publish(self, rejected: bool) -> list[Path]:
         """Put the files in place, and return them. A `rejected` export is not named `.onnx`."""
+
+    def withdraw(self) -> None:
+        """Remove the export of an earlier run, and publish nothing."""

@@ -33,6 +33,7 @@ WEIGHT_VALUES = Limit(2**32, "values", BROKEN_WEIGHTS)
 _UNPACK = "If you trust it, unpack it yourself and pass the folder"
 ARCHIVE_MEMBERS = Limit(2**15, "members or more", BAD_ARCHIVE, _UNPACK)
 ARCHIVE_BYTES = Limit(2**34, "bytes or more to unpack", BAD_ARCHIVE, _UNPACK)
+ARCHIVE_DEPTH = Limit(100, "parts in its path", BAD_ARCHIVE, _UNPACK)
 # A tar's headers are read into memory, and are compressed with the rest.
 TAR_HEADER_BYTES = Limit(2**26, "bytes of headers or more", BAD_ARCHIVE, _UNPACK)
 

@@ -88,7 +88,8 @@ def _refuse_if_too_deep(levels: int, name: str) -> None:
 
 def _levels(data: mmap.mmap) -> int:
     """Return how many levels of subgraphs a file has, without parsing them."""
-    deepest, pending = 0, [(0, len(data), ModelProto, 0)]
+    deepest = 0
+    pending: list[tuple[int, int, type, int]] = [(0, len(data), ModelProto, 0)]
     while pending:
         start, end, kind, level = pending.pop()
         deepest = max(deepest, level)

@@ -12,7 +12,8 @@ from modelfix.core.interface import Progress
 from modelfix.core.options import Options
 from modelfix.core.processes import Workers, debug_advice
 from modelfix.core.results import ModelReport, Report
-from modelfix.formats import FORMATS, ONNX, model_name
+from modelfix.formats import FORMATS, ONNX
+from modelfix.running.archives import Archives
 from modelfix.running.discovery import find_models, is_one_model, mirrored
 from modelfix.running.jobs import Command, Job, perform, perform_apart
 
@@ -36,23 +37,27 @@ class Batch:
         if self.jobs < 1:
             raise UsageError("--jobs must be 1 or more")
 
-    def run(self, paths: Sequence[Path]) -> Report:
+    def run(self, paths: Sequence[Path], archives: Archives | None = None) -> Report:
         """Run the command on every model that the paths name, and return the report."""
-        models = find_models(paths, [ONNX] if self.command == "validate" else FORMATS)
+        models = find_models(paths, [ONNX] if self.command == "validate" else FORMATS, archives)
         jobs = {}
         for model in models:
             options = self.options_for(model.path)
             options = replace(options, params=options.params or model.params)
-            jobs[model.path] = Job(self.command, model.path, options)
+            unpacked = archives.folder_of(model.path) if archives else {}
+            jobs[model.path] = Job(
+                self.command, model.path, options, member_name=model.member_name, unpacked=unpacked
+            )
         reports = {m.path: jobs.pop(m.path).failed(*m.faults) for m in models if m.faults}
         if len(jobs) > 1 and any(job.options.save_data for job in jobs.values()):
             raise UsageError(f"--save-data records one model, and there are {len(jobs):,}")
         is_single = is_one_model(paths, models)
         if self.command == "repair":
+            sound = [model for model in models if not model.faults]
             if is_single:
-                folders = {p: self.out_dir or Path(f"{model_name(p)}-fixed") for p in jobs}
+                folders = {m.path: self.out_dir or Path(f"{m.name}-fixed") for m in sound}
             else:
-                folders = mirrored(list(jobs), paths, self.out_dir or Path())
+                folders = mirrored(sound, paths, self.out_dir or Path())
             recorded = self.resume or not is_single
             jobs = {
                 path: replace(job, out_dir=folders[path], recorded=recorded, resumes=self.resume)

@@ -3,13 +3,14 @@
 from contextlib import closing
 from pathlib import Path
 
-from modelfix.core.findings import Refusal, UsageError
+from modelfix.core.findings import Refusal, UsageError, listed
 from modelfix.core.interface import Progress
 from modelfix.core.options import Options
 from modelfix.core.processes import Workers
 from modelfix.core.results import Inspection
 from modelfix.formats import format_of
 from modelfix.pipeline import Run
+from modelfix.running.archives import Archives
 from modelfix.running.discovery import find_models
 from modelfix.running.jobs import call_worker
 
@@ -18,16 +19,25 @@ def inspect_model(
     path: Path, params: Path | None, progress: Progress, debug: bool = False
 ) -> Inspection:
     """Return the description of the one model at a path. Raise `Refusal` if it cannot be read."""
-    model, *others = find_models([path])
-    if others:
-        raise UsageError(f"{path} holds {len(others) + 1} models: name one of them")
-    if model.faults:
-        raise Refusal(*model.faults)
-    job = model.path, Options(params=params or model.params, debug=debug)
-    if not format_of(model.path).needs_own_process:
-        return _inspect(job, progress)
+    with Archives(progress) as archives:
+        model, *others = find_models([path], archives=archives)
+        if others:
+            paths = listed([str(each.path) for each in (model, *others)])
+            raise UsageError(f"{path} holds {len(others) + 1} models: name one of them\n{paths}")
+        if model.faults:
+            raise Refusal(*model.faults)
+        options = archives.local_options(Options(params=params or model.params, debug=debug))
+        try:
+            return archives.shown(_described(archives.local(model.path), options, progress))
+        except Refusal as refusal:
+            raise Refusal(*archives.shown(refusal.findings)) from None
+
+
+def _described(path: Path, options: Options, progress: Progress) -> Inspection:
+    if not format_of(path).needs_own_process:
+        return _inspect((path, options), progress)
     with closing(Workers()) as workers:
-        return call_worker(workers, _inspect, job, progress, job[1])
+        return call_worker(workers, _inspect, (path, options), progress, options)
 
 
 def _inspect(job: tuple[Path, Options], progress: Progress) -> Inspection:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from modelfix.core.processes import ChildLost, ChildRaised, ChildTooLarge, Worke
 from modelfix.core.results import ModelReport
 from modelfix.formats import format_of, model_name
 from modelfix.pipeline import Run
+from modelfix.running.archives import Archives
 from modelfix.running.output_folder import OutputFolder, sweep
 
 Command = Literal["check", "repair", "validate"]
@@ -27,7 +28,8 @@ Result = TypeVar("Result")
 class Job:
     """One command on one model.
 
-    A repair that is `recorded` can be skipped by a later one that `resumes`.
+    A repair that is `recorded` can be skipped by a later one that `resumes`. A model in an archive
+    has its `member_name`, and `unpacked` says where the search has left that archive's files.
     """
 
     command: Command
@@ -36,6 +38,8 @@ class Job:
     out_dir: Path = Path()
     recorded: bool = False
     resumes: bool = False
+    member_name: str | None = None
+    unpacked: Mapping[Path, Path] = field(default_factory=dict)
     # A cluster's workers are started elsewhere.
     working_folder: Path = field(default_factory=Path.cwd)
 
@@ -43,11 +47,17 @@ class Job:
     def needs_own_process(self) -> bool:
         """Whether the job has a stated budget, or loads a library that can abort."""
         has_budget = self.options.timeout is not None or self.options.max_memory is not None
-        return has_budget or self.command == "validate" or format_of(self.path).needs_own_process
+        if has_budget or self.command == "validate":
+            return True
+        if self.member_name:  # Its format shows only where it is unpacked.
+            return True
+        return format_of(self.path).needs_own_process
 
     def failed(self, *findings: Finding) -> ModelReport:
         """Return the report of a model that failed with these findings."""
-        return Run(self.path, self.options, print, [*findings]).report([*findings])
+        return Run(self.path, self.options, print, [*findings]).report(
+            [f for f in findings if f.blocks]
+        )
 
     def abandoned(self, *findings: Finding) -> ModelReport:
         """Tidy up after a worker that was lost, and return the report of the failure.
@@ -55,33 +65,40 @@ class Job:
         The files that the worker had staged are removed, and so is an earlier run's export.
         """
         source, out_dir = self.working_folder / self.path, self.working_folder / self.out_dir
-        if self.command == "repair" and out_dir.resolve() != source.parent.resolve():
-            with (
-                suppress(OSError),
-                OutputFolder(out_dir, model_name(source), waits=False) as folder,
-            ):
-                folder.publish(rejected=True)
+        is_faulty = any(finding.code != faults.CANNOT_WRITE.code for finding in findings)
+        if self.command == "repair" and is_faulty and out_dir.resolve() != source.parent.resolve():
+            name = self.member_name or model_name(source)
+            with suppress(OSError), OutputFolder(out_dir, name, waits=False) as folder:
+                folder.withdraw()
         return self.failed(*findings)
 
 
 def perform(job: Job, progress: Progress) -> ModelReport:
     """Do a job in this process, and return its report."""
     started = time.monotonic()
-    run = Run(job.path, job.options, progress)
+    with Archives(progress, job.unpacked) as archives:
+        try:
+            run = Run(archives.local(job.path), archives.local_options(job.options), progress)
+        except Refusal as refusal:
+            return job.abandoned(*refusal.findings)
+        report = archives.shown(_report_of(job, run, archives))
+        sources = (*report.sources, *map(str, archives.files()))
+    return replace(report, sources=sources, seconds=time.monotonic() - started)
+
+
+def _report_of(job: Job, run: Run, archives: Archives) -> ModelReport:
     if job.command == "validate":
         from modelfix.running.gate import Gate
 
-        report = Gate(job.path, job.options, progress).validate()
-    elif job.command == "check":
-        report = run.check()
-    elif job.recorded:
+        return Gate(run.path, run.options, run.progress).validate()
+    if job.command == "check":
+        return run.check()
+    if job.recorded:
         from modelfix.running.resume import repair_once
 
-        report = repair_once(run, job.out_dir, job.resumes)
-    else:
-        with OutputFolder(job.out_dir, model_name(job.path)) as folder:
-            report = run.repair(folder)
-    return replace(report, seconds=time.monotonic() - started)
+        return repair_once(run, job.out_dir, job.resumes, archives)
+    with OutputFolder(job.out_dir, model_name(run.path)) as folder:
+        return run.repair(folder)
 
 
 def perform_apart(job: Job, progress: Progress, workers: Workers) -> ModelReport:

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from modelfix.core.faults import CANNOT_WRITE
+from modelfix.core.files import require_writable
 from modelfix.core.findings import Refusal, listed
 
 MANIFEST = ".modelfix.json"
@@ -40,6 +41,14 @@ class OutputFolder(ExitStack):
         self._staging: Path | None = None
         self._staged: dict[str, str] = {}
 
+    def require_access(self) -> None:
+        """Raise `Refusal` if this user may not write to the folder, or may not make it."""
+        nearest = next(each for each in (self.path, *self.path.parents) if os.path.lexists(each))
+        if not nearest.is_dir():
+            raise self._refusal(f"{nearest} is no folder")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise self._refusal(f"{nearest} is read-only, or belongs to another user")
+
     def stage(self, files: Mapping[str, Iterable[bytes]], sources: Iterable[Path]) -> None:
         """Write files where nobody takes them for results yet."""
         targets = [self.path / name for name in files if (self.path / name).exists()]
@@ -63,35 +72,31 @@ class OutputFolder(ExitStack):
         return self._staging / (f"{name}.unproved" if name == self._exports[0] else name)
 
     def publish(self, rejected: bool) -> list[Path]:
-        """Move the staged files into place, and return them. An earlier export always goes."""
-        if not self._staging:
-            if not self.path.is_dir():
-                return []
-            self.enter_context(_alone_in(self.path, self._waits))
+        """Move the staged files into place, and return them.
+
+        An earlier export goes. If they cannot be placed, it goes only if this one is `rejected`.
+        """
+        if rejected or not self._staged:
+            self.withdraw()
+        if not self._staged:
+            return []
         export, _, as_rejected = self._exports
         targets = {
             as_rejected if rejected and name == export else name: name for name in self._staged
         }
         recorded = recorded_files(self.path)
-        present = {
-            name: fingerprint(self.path / name)
-            for name in dict.fromkeys([*self._exports, *targets])
-            if (self.path / name).exists()
-        }
+        present = self._present([*self._exports, *targets])
         ours = [name for name, found in present.items() if recorded.get(name) == found]
         foreign = [
             name
             for name, staged in targets.items()
             if name not in ours and present.get(name, self._staged[staged]) != self._staged[staged]
         ]
-        for name in ours:
-            if name in self._exports:
-                (self.path / name).unlink()
         if foreign:
             where = f"{self.path} has {listed(foreign)}"
             raise self._refusal(f"{where}, which modelfix did not write, or which changed since")
-        if not self._staged:
-            return []
+        for name in ours:
+            require_writable(self.path / name)
         recorded = {name: known for name, known in recorded.items() if name not in self._exports}
         recorded |= {name: self._staged[staged] for name, staged in targets.items()}
         manifest = asdict(_Manifest(MANIFEST_FORMAT, dict(sorted(recorded.items()))))
@@ -105,6 +110,22 @@ class OutputFolder(ExitStack):
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             self.staged(targets[name]).replace(self.path / name)
         return [self.path / name for name in targets]
+
+    def withdraw(self) -> None:
+        """Remove the export that an earlier run wrote, unless it was changed since."""
+        if not self._staging:
+            if not self.path.is_dir():
+                return
+            self.enter_context(_alone_in(self.path, self._waits))
+        recorded = recorded_files(self.path)
+        for name, found in self._present(self._exports).items():
+            if recorded.get(name) == found:
+                (self.path / name).unlink()
+
+    def _present(self, names: Iterable[str]) -> dict[str, str]:
+        """Return the fingerprint of each of these files that the folder has."""
+        paths = {name: self.path / name for name in names}
+        return {name: fingerprint(path) for name, path in paths.items() if path.exists()}
 
     def _new_staging(self) -> Path:
         if not self.path.exists():
@@ -139,6 +160,9 @@ def _alone_in(folder: Path, waits: bool) -> Iterator[None]:
     while not lock.is_locked:
         folder.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError), ExitStack() as attempt:
+            # filelock would wait for ever where the file cannot be made.
+            with suppress(FileExistsError):
+                path.touch(exist_ok=False)
             attempt.enter_context(lock)
             if os.path.samestat(held[-1], path.stat()):
                 attempt.pop_all()
@@ -159,7 +183,7 @@ def recorded_files(folder: Path) -> dict[str, str]:
         import msgspec  # Only now, since most folders have no record.
 
         return msgspec.convert(stored, _Manifest).files
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}
 
 

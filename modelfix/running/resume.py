@@ -14,6 +14,7 @@ from modelfix.core.files import write_whole
 from modelfix.core.results import ModelReport
 from modelfix.formats import model_name
 from modelfix.pipeline import Run
+from modelfix.running.archives import Archives
 from modelfix.running.output_folder import OutputFolder, fingerprint
 
 RECORD_FORMAT = 1
@@ -29,7 +30,7 @@ class _Record:
     report: ModelReport
 
 
-def repair_once(run: Run, out_dir: Path, resumes: bool) -> ModelReport:
+def repair_once(run: Run, out_dir: Path, resumes: bool, archives: Archives) -> ModelReport:
     """Repair a model, record that, and return its report.
 
     If `resumes` is set and the record still holds, return the recorded report instead. A model
@@ -38,7 +39,7 @@ def repair_once(run: Run, out_dir: Path, resumes: bool) -> ModelReport:
     record = out_dir / f".{model_name(run.path)}.done"
     # Loading settles which files count: a later checkpoint may have appeared. They are read before
     # the repair, so that a change on the way is not taken for done.
-    key = _key(run) if run.loads() else None
+    key = _key(run, archives) if run.loads() else None
     if key and resumes and (earlier := _earlier(record, key)):
         return earlier
     with OutputFolder(out_dir, model_name(run.path)) as folder:
@@ -48,19 +49,18 @@ def repair_once(run: Run, out_dir: Path, resumes: bool) -> ModelReport:
             files = {
                 os.path.relpath(name, out_dir): fingerprint(Path(name)) for name in report.files
             }
-            content = _Record(RECORD_FORMAT, key, files, replace(report, files=()))
+            content = _Record(RECORD_FORMAT, key, files, replace(archives.shown(report), files=()))
             write_whole(record, json.dumps(asdict(content)).encode())
     return report
 
 
-def _key(run: Run) -> str | None:
+def _key(run: Run, archives: Archives) -> str | None:
     """Return a hash of all that the result depends on, or None if a source cannot be read."""
-    options = replace(
-        run.options, timeout=None, max_memory=None, debug=False
-    )  # None changes the result.
+    # None of these three changes the result.
+    options = replace(archives.shown(run.options), timeout=None, max_memory=None, debug=False)
     settings = asdict(options) | {"disabled_rules": sorted(options.disabled_rules)}
     try:
-        sources = [(str(path), fingerprint(path)) for path in run.sources()]
+        sources = [(str(archives.shown(path)), fingerprint(path)) for path in run.sources()]
     except OSError:
         return None
     text = json.dumps([_installation(), settings, sources], default=str)

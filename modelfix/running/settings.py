@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from modelfix.core.findings import UsageError
 from modelfix.core.flags import Declaration, Flag
 from modelfix.core.options import all_declarations
+from modelfix.running.archives import Archives
 from modelfix.running.discovery import Found, find_models, identity
 
 SCHEMA = 1
@@ -55,15 +56,15 @@ class Settings:
     keywords: Keywords = field(default_factory=dict)
     entries: tuple[Entry, ...] = ()
 
-    def models(self, validating: bool) -> dict[str, tuple[Found, Keywords]]:
+    def models(self, validating: bool, archives: Archives) -> dict[str, tuple[Found, Keywords]]:
         """Return each listed model and its own keywords, by `identity`. Later entries win."""
         models: dict[str, tuple[Found, Keywords]] = {}
         for entry in self.entries:
             if entry.is_for_an_export and not validating:
                 continue  # The export may not exist until this repair has written it.
-            for model in find_models([entry.pattern]):
+            for model in find_models([entry.pattern], archives=archives):
                 # A misspelt path would leave the real file without its flags, and so unproved.
-                if model.faults or not model.path.exists():
+                if model.faults or not (model.member_name or model.path.exists()):
                     why = model.faults[0].message if model.faults else "there is no such file"
                     raise UsageError(f"{self.file}: path = {entry.pattern} matches no model: {why}")
                 earlier = models.get(identity(model.path), (model, {}))[1]

@@ -3,7 +3,6 @@
 Jobs and facts cross as JSON, and tensors as `.npz` files, so no part of a model is unpickled.
 """
 
-import errno
 import json
 import math
 import os
@@ -21,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modelfix.core.faults import out_of_memory, out_of_time
+from modelfix.core.files import NO_ROOM
 from modelfix.core.interface import Progress
 from modelfix.core.memory import MemoryGuard, is_refused_allocation, resident_bytes
 from modelfix.core.options import Options
@@ -36,7 +36,6 @@ CRASHED = "crashed"
 REJECTED = "rejected"
 # A full disk is no fault of the export or of its source.
 _NO_ROOM = "no room"
-_NO_ROOM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class ChildError(Exception):
@@ -170,7 +169,7 @@ def _answer(request: tuple[Work, str, Path, bool], progress: Progress) -> str:
         _save(folder / "out.npz", results)
     except Exception as error:
         number = error.errno if isinstance(error, OSError) else None
-        kind = _NO_ROOM if number in _NO_ROOM_ERRORS else getattr(error, "kind", "")
+        kind = _NO_ROOM if number in NO_ROOM else getattr(error, "kind", "")
         message, cause = " ".join(str(error).split()), error.__cause__ or error
         # A framework mostly rejects a model with a class of its own. Python's suggest a bug.
         is_internal = type(cause).__module__ == "builtins"
