@@ -162,6 +162,7 @@ class Run:
         from modelfix.validation.recording import left_open
 
         self.verdict, self.validation, self.layers = proof.verdict, proof.validation, proof.layers
+        self.findings = [self.format.with_measurements(f, proof.validation) for f in self.findings]
         self.findings += proof.findings
         self.files += map(Path, proof.files)
         if recording and self.verdict == "verified" and not self._withholds_proof(self.findings):

@@ -49,6 +49,8 @@ def _with_flag(options: Options, flag: str, text: str) -> Options:
             return replace(options, keras_data_format=cast(DataFormat, text))
         case "--input":
             return replace(options, inputs=(*options.inputs, InputRequest(text)))
+        case "--source-opset":
+            return replace(options, source_opset=int(text))
         case "--set":
             return replace(options, constants={**options.constants, **parse_constants([text])})
         case "--rename-key":

@@ -80,6 +80,12 @@ def all_graphs(nodes: Iterable[NodeProto]) -> list[GraphProto]:
     return graphs
 
 
+def all_nodes(nodes: Iterable[NodeProto]) -> list[NodeProto]:
+    """Return these nodes, and those of their subgraphs at any depth."""
+    outer = list(nodes)
+    return [*outer, *(node for graph in all_graphs(outer) for node in graph.node)]
+
+
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Yield the initializers and tensor attributes of a model, its subgraphs and its functions.
 

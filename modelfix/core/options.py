@@ -168,6 +168,17 @@ class CommonOptions(TypedDict, total=False):
             formats=("keras",),
         ),
     ]
+    source_opset: Annotated[
+        int | None,
+        Flag(
+            "--source-opset",
+            "N",
+            help="The opset that an ONNX file's nodes were written for.",
+            manual="The opset that an ONNX source's nodes were written for, if the file "
+            "[states another](onnx.md#nodes-that-do-not-fit-their-opset).",
+            formats=("onnx",),
+        ),
+    ]
     config: Annotated[
         AnyPath | None,
         Flag(
@@ -395,12 +406,13 @@ class ValidateOptions(ProofOptions, total=False):
 _REPAIR_ORDER = """
     out_dir params inputs outputs constants prefix rename rename_keys untie select ignore signature
     ema world_size keras_backend keras_data_format custom_objects
-    keep_collectives declared opset onnx validate strict device data save_data rtol
+    keep_collectives declared source_opset opset onnx validate strict device data save_data rtol
     atol min_snr min_cosine min_top1 seed effort resume config jobs timeout max_memory scheduler
 """
 _VALIDATE_ORDER = """
     against data save_data strict device rtol atol min_snr min_cosine min_top1 seed effort inputs
-    outputs constants params rename_keys signature ema world_size keras_backend keras_data_format
+    outputs constants params rename_keys signature ema world_size
+    source_opset keras_backend keras_data_format
     custom_objects select ignore config jobs timeout max_memory scheduler
 """
 _COMMANDS = {
@@ -446,6 +458,7 @@ class Options:
     opset: int = DEFAULT_OPSET
     # An ONNX source keeps its own opset, unless one is asked for.
     asked_opset: int | None = None
+    source_opset: int | None = None
     onnx: bool = True
     validate: bool = True
     strict: bool = False
@@ -519,6 +532,8 @@ class Options:
             raise UsageError("--keras-backend must be theano, tensorflow, or like tensorflow-1.15")
         if self.keras_data_format not in (None, *get_args(DataFormat)):
             raise UsageError("--keras-data-format must be channels_first or channels_last")
+        if self.source_opset is not None and self.source_opset < 1:
+            raise UsageError("--source-opset must be 1 or more")
         if self.declared and not self.keep_collectives:
             raise UsageError("--declared is for a graph that trains on: add --keep-collectives")
         for name, value in self.constants.items():

@@ -10,7 +10,7 @@ from modelfix.core.findings import Finding, Rule
 from modelfix.core.graph import Model
 from modelfix.core.interface import Inference, Lowered
 from modelfix.core.options import Options
-from modelfix.core.results import Inspection
+from modelfix.core.results import Inspection, Validation
 from modelfix.transforms.steps import Step, run_steps, steps_in
 
 if TYPE_CHECKING:
@@ -80,6 +80,10 @@ class Format(ABC):
     @abstractmethod
     def reference(self, model: Model, inference: Inference, options: Options) -> Reference:
         """Return the source framework on the original files, told only what the user stated."""
+
+    def with_measurements(self, finding: Finding, validation: Validation) -> Finding:
+        """Return a repair's finding, with the figures that it needed a validation for."""
+        return finding
 
     @abstractmethod
     def inspect(

@@ -150,6 +150,7 @@ def _check(path: Path) -> None:
     import onnx
 
     from modelfix.core.onnx_protos import hide_external_data
+    from modelfix.validation.graphs.runtime_view import hide_runtime_operators, tidy
 
     try:
         onnx.checker.check_model(path, full_check=True)
@@ -157,6 +158,9 @@ def _check(path: Path) -> None:
         # It refuses data files that are links, as in model caches. The importer has judged those.
         model = onnx.load(path, "protobuf", load_external_data=False)
         hide_external_data(model)
+        # It also refuses some files that onnxruntime runs. The rules report those faults.
+        tidy(model)
+        hide_runtime_operators(model)
         onnx.checker.check_model(model, full_check=True)
 
 
@@ -187,8 +191,10 @@ def _measure(path: Path, sample: Arrays) -> dict[str, int]:
 
     from modelfix.core.onnx_protos import all_graphs
     from modelfix.validation import session as ort
+    from modelfix.validation.graphs.runtime_view import tidy
 
     model, folder = ort.read_model(path)
+    tidy(model)
     graph = model.graph
     fed = {info.name for info in graph.input} - {tensor.name for tensor in graph.initializer}
     names: list[str] = []

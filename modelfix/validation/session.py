@@ -133,15 +133,15 @@ def run_session(session: Any, sample: Arrays, outputs: Sequence[str]) -> Arrays:
         results = session.run(list(outputs), feeds)
     except Exception as error:  # onnxruntime's errors share no narrower class.
         raise ChildError(str(error), REJECTED) from None
-    return [_as_array(result) for result in results]
+    return [as_array(result) for result in results]
 
 
-def _as_array(result: Any) -> NDArray[Any]:
+def as_array(result: Any) -> NDArray[Any]:
     """Return an output as one array. A classifier's sequence or map gives its contents in order."""
     if isinstance(result, dict):
         return np.array([result[key] for key in sorted(result)], "float32")
     if isinstance(result, list) and result:
-        parts = [*map(_as_array, result)]
+        parts = [*map(as_array, result)]
         is_even = len({part.shape for part in parts}) == 1
         return np.stack(parts) if is_even else np.concatenate([part.ravel() for part in parts])
     return np.asarray([] if result is None else result)

@@ -6,14 +6,16 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from modelfix.core.assumptions import as_if_stated
 from modelfix.core.faults import WRONG_OPTION
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.graph import Model, Role
 from modelfix.core.interface import Inference, Lowered
 from modelfix.core.options import Options
-from modelfix.core.results import Inspection, TensorInfo
+from modelfix.core.results import Inspection, TensorInfo, Validation
 from modelfix.formats.base import Format
 from modelfix.formats.onnx.graph.records import graph_record
+from modelfix.formats.onnx.transforms.types import NO_KERNEL, with_measured_loss
 
 if TYPE_CHECKING:
     from modelfix.formats.onnx.importer import OnnxModel
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 class OnnxFormat(Format):
     name = "onnx"
+    faults = (NO_KERNEL,)
     suffixes = (".onnx",)
     # onnx's shape inference and converter can crash on a broken graph.
     needs_own_process = True
@@ -66,7 +69,12 @@ class OnnxFormat(Format):
         own = cast("OnnxModel", model)
         others = (each for each in own.shell.opset_import if each.domain not in ("", "ai.onnx"))
         domains = {each.domain: each.version for each in others}
-        return OnnxReference(model.path, options.asked_opset, own.shell.ir_version, domains)
+        written = as_if_stated(options, model.assumptions).source_opset
+        ir_version = own.shell.ir_version
+        return OnnxReference(model.path, options.asked_opset, ir_version, domains, written)
+
+    def with_measurements(self, finding: Finding, validation: Validation) -> Finding:
+        return with_measured_loss(finding, validation)
 
     def inspect(
         self, model: Model, inference: Inference | None, lowered: Lowered | None

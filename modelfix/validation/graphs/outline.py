@@ -24,6 +24,7 @@ from onnx import (
 
 from modelfix.core.onnx_protos import all_graphs, dtype_name, extent_of, sizes_of, subgraphs
 from modelfix.core.onnx_wire import read_skeleton
+from modelfix.validation.graphs.runtime_view import tidy
 
 Dims = tuple[int | str | None, ...]
 
@@ -61,6 +62,7 @@ class Outline:
     def __init__(self, path: Path) -> None:
         self.path = path
         model = read_skeleton(path)
+        tidy(model)
         if model.functions:
             model = _inlined(model)
         stored = {tensor.name for tensor in model.graph.initializer}

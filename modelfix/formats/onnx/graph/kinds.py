@@ -1,5 +1,6 @@
 """What modelfix has to know of ONNX's operators, beyond their schemas."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from modelfix.core.graph import Graph, Node
@@ -51,9 +52,15 @@ def sources(node: Node) -> list[Node]:
 
 
 def reached(graph: Graph, starts: Iterable[Node]) -> set[Node]:
-    """Return the `starts` and all nodes downstream of them. The graph must be sorted."""
+    """Return the `starts` and all nodes downstream of them, in a graph of any order."""
     found = set(starts)
-    for node in graph.nodes:
-        if not found.isdisjoint(sources(node)):
-            found.add(node)
+    pending = list(found)
+    readers = defaultdict(list)
+    for node in graph.nodes if pending else ():
+        for source in sources(node):
+            readers[source].append(node)
+    while pending:
+        fresh = set(readers[pending.pop()]) - found
+        found |= fresh
+        pending += fresh
     return found

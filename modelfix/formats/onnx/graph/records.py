@@ -30,6 +30,8 @@ class NodeRecord:
     main: int = 0
     # The earlier node of which this one is an exact copy.
     repeats: Node | None = None
+    # Whether it now computes in float32 what the source file computes in float64.
+    is_narrowed: bool = False
 
 
 @dataclass
@@ -50,6 +52,19 @@ def node_record(node: Node) -> NodeRecord:
     if not isinstance(node.native, NodeRecord):
         raise TypeError(f"{node.name} is no ONNX operator")
     return node.native
+
+
+def bare_proto(node: Node) -> NodeProto:
+    """Return an operator's message without its label, and with `in0`, `out0`... as its wiring."""
+    record = node_record(node)
+    return type(record.proto)(
+        op_type=record.proto.op_type,
+        domain=record.proto.domain,
+        overload=record.proto.overload,
+        input=["" if value is ABSENT else f"in{slot}" for slot, value in enumerate(node.inputs)],
+        output=[f"out{port}" if name else "" for port, name in enumerate(record.outputs)],
+        attribute=[each for each in record.proto.attribute if each.name in node.attributes],
+    )
 
 
 def graph_record(graph: Graph) -> GraphRecord:

@@ -1,14 +1,17 @@
 """Which opsets a graph fits, and which versions the installed onnxruntime reads."""
 
-import os
 from collections.abc import Iterable
 from functools import cache
 
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-# Every supported onnxruntime reads these versions, so only newer ones have to be tried on it.
-OLDEST_OPSET, SAFE_OPSET, SAFE_IR = 7, 21, 10
+from modelfix.formats.onnx.graph.runtime import SAFE_IR, output_types
+
+# Every supported onnxruntime reads these opsets, so only newer ones have to be tried on it.
+OLDEST_OPSET, SAFE_OPSET = 7, 21
+# A model that is too old for onnxruntime is converted to this opset, unless `--opset` names one.
+OLD_MODELS_OPSET = 13
 
 
 def fitting_opsets(nodes: Iterable[NodeProto], domain: str, opsets: Iterable[int]) -> list[int]:
@@ -63,19 +66,8 @@ def readable_opset(wanted: int) -> int:
 
 @cache
 def _runtime_reads(ir_version: int, opset: int) -> bool:
-    """Return whether onnxruntime loads a tiny model of these versions.
-
-    It has no other way to state its limits.
-    """
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, []) for name in "xy")
     graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
     opsets = [helper.make_opsetid("", opset)]
     model = helper.make_model(graph, ir_version=ir_version, opset_imports=opsets)
-    try:
-        onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    except Exception:  # Its errors share no narrower class.
-        return False
-    return True
+    return output_types(model) is not None

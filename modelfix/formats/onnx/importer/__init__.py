@@ -40,12 +40,21 @@ class OnnxModel(Model):
     data_files: list[Path] = field(default_factory=list)
     # The opset to convert to, on the way out.
     target_opset: int | None = None
+    # Whether the nodes were written before opset 7, when a PRelu's slope lay along the channels.
+    predates_broadcasting: bool = False
 
     @property
     def opset(self) -> int | None:
         """The opset of ONNX's default domain, or None if the model states none."""
         own = (each.version for each in self.shell.opset_import if each.domain in ("", "ai.onnx"))
         return max(own, default=None)
+
+    def set_opset(self, opset: int) -> None:
+        """State another opset for the model and its functions. No node is converted."""
+        for owner in (self.shell, *self.shell.functions):
+            for entry in owner.opset_import:
+                if not entry.domain:
+                    entry.version = opset
 
     def sources(self) -> list[Path]:
         return [self.path, *self.data_files]
@@ -105,16 +114,21 @@ class OnnxModel(Model):
         fill_graph(proto.graph, graph, naming)
         return proto
 
-    def inferred_types(self, graph: Graph | None = None) -> dict[Value, TypeProto]:
+    def inferred_types(
+        self, graph: Graph | None = None, opset: int | None = None
+    ) -> dict[Value, TypeProto]:
         """Return the type of each value that onnx can infer from the inputs and the operators.
 
         The types that the file records for inner tensors and outputs are ignored, since they may be
-        stale.
+        stale. With an `opset`, the nodes are read under that one.
         """
         # Each value gets a fresh name, because the graph's own names may not be unique yet.
         names: dict[Value, str] = {}
         proto = self.message(graph or self.graph, lambda v: names.setdefault(v, f"t{len(names)}"))
         proto.ir_version = max(proto.ir_version, 4)  # Before that, only inputs have a type.
+        for entry in proto.opset_import:
+            if opset and not entry.domain:
+                entry.version = opset
         for each in (proto.graph, *all_graphs(proto.graph.node)):
             del each.value_info[:]
             for output in each.output:

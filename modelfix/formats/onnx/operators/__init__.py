@@ -17,20 +17,20 @@ from onnx import ModelProto, TypeProto, helper, numpy_helper, version_converter
 
 from modelfix.core.faults import (
     INPUT_SHAPE,
-    INVALID_EXPORT,
     UNSUPPORTED_ATTRIBUTE,
     UNSUPPORTED_OPERATOR,
 )
 from modelfix.core.findings import Finding, Refusal, shape_text
-from modelfix.core.graph import Graph, Value
+from modelfix.core.graph import Graph, Node, Value
 from modelfix.core.interface import Feed, Inference, Lowered, Place, Probe, SampleInput
-from modelfix.core.onnx_protos import all_graphs, describe, dtype_name, hide_external_data, sizes_of
+from modelfix.core.onnx_protos import all_graphs, describe, dtype_name, sizes_of
 from modelfix.core.results import Export
 from modelfix.export.writer import message_files
 from modelfix.formats.onnx.graph.inputs import uses
 from modelfix.formats.onnx.graph.kinds import DECISIVE, reached
-from modelfix.formats.onnx.graph.records import graph_record, tensor_name, values_of
+from modelfix.formats.onnx.graph.records import NodeRecord, graph_record, tensor_name, values_of
 from modelfix.formats.onnx.graph.versions import lowest_ir, readable_ir
+from modelfix.formats.onnx.operators.checking import check
 
 if TYPE_CHECKING:
     from modelfix.formats.onnx.importer import OnnxModel
@@ -55,7 +55,7 @@ def lower(model: OnnxModel, inference: Inference) -> tuple[Lowered | None, list[
     if model.target_opset:
         proto = _converted(proto, model.target_opset)
     if not any(finding.code == UNSUPPORTED_OPERATOR.code for finding in inference.findings):
-        _check(proto)
+        check(proto)
     stored = {tensor.name for tensor in proto.graph.initializer}
     export = Export(
         model.target_opset or model.opset or 0,
@@ -149,19 +149,6 @@ def _converted(proto: ModelProto, opset: int) -> ModelProto:
     return converted
 
 
-def _check(proto: ModelProto) -> None:
-    """Raise `Refusal` if onnx's checker rejects the model."""
-    copy = ModelProto()
-    copy.CopyFrom(proto)
-    hide_external_data(copy)
-    try:
-        onnx.checker.check_model(copy)
-    except onnx.checker.ValidationError as error:
-        why = " ".join(str(error).split())
-        message = f"the model is invalid in a way that no rule mends\n{why}\nExport it again"
-        raise Refusal(INVALID_EXPORT.unfixed(message)) from None
-
-
 def _probes(inference: Inference, types: Mapping[Value, TypeProto]) -> Iterator[Probe]:
     """Yield the float tensors that depend on an input, for comparison with the source's."""
     graph = inference.graph
@@ -172,8 +159,15 @@ def _probes(inference: Inference, types: Mapping[Value, TypeProto]) -> Iterator[
         if node not in fed or node.is_variable:
             continue
         for value in values_of(node):
-            if node.origin and value in read and value in types:
+            # What the source computes in float64 is the cast after a narrowed node.
+            is_cast = not node.origin and node.inputs and _is_narrowed(node.inputs[0].node)
+            made = node.inputs[0] if is_cast else value
+            if made.node.origin and value in read and value in types and not _is_narrowed(node):
                 dtype = dtype_name(types[value].tensor_type.elem_type)
                 if dtype in ("float16", "float32", "float64"):
-                    place = Place(node.origin, value.port)
-                    yield Probe(tensor_name(value), place, node.op, value in decisive, 0)
+                    place = Place(made.node.origin, made.port)
+                    yield Probe(tensor_name(value), place, made.node.op, value in decisive, 0)
+
+
+def _is_narrowed(node: Node) -> bool:
+    return isinstance(node.native, NodeRecord) and node.native.is_narrowed

@@ -23,13 +23,10 @@ from modelfix.formats.onnx.graph.records import (
     tensor_name,
     values_of,
 )
+from modelfix.formats.onnx.transforms.opsets.removed import REMOVED
 
 # onnxruntime's own operators, which onnx has no schema for.
 _RUNTIME_DOMAINS = ("com.microsoft", "com.ms.")
-_RUNTIME_OPERATORS = {
-    *("Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
-    "SimplifiedLayerNormalization",
-}
 
 
 def prepare(whole: Graph, functions: set[str], options: Options) -> Inference:
@@ -97,7 +94,8 @@ def unknown_operators(node: Node, functions: set[str]) -> set[str]:
         and not defs.has(each.op)
         and not defs.has(node_record(each).proto.op_type, node_record(each).proto.domain)
         and not each.op.startswith(_RUNTIME_DOMAINS)
-        and each.op not in functions | _RUNTIME_OPERATORS
+        and each.op not in functions
+        and each.op not in REMOVED
     }
 
 

@@ -11,6 +11,9 @@ from modelfix.formats.base import Format
 from modelfix.formats.onnx.graph.kinds import draws, reached
 from modelfix.formats.onnx.graph.records import graph_record
 from modelfix.formats.onnx.importer import OnnxModel
+from modelfix.formats.onnx.transforms import domains, node_order, opsets
+from modelfix.formats.onnx.transforms.opsets.reading import sites_in
+from modelfix.formats.onnx.transforms.types import NO_KERNEL
 from modelfix.validation.gate.matching import plain
 
 
@@ -41,14 +44,24 @@ def own_inference(model: OnnxModel, options: Options) -> Inference:
 
 
 def structural_faults(format: Format, model: OnnxModel, options: Options) -> list[Finding]:
-    """What a repair would mend remains here."""
+    """Return what a repair would mend. What onnxruntime reads all the same is only a warning."""
+    tolerated = {node_order.RULE.code, domains.RULE.code}
+    if all(model.opset in site.valid for site in sites_in(model)):
+        tolerated.add(opsets.RULE.code)
     try:
         findings = format.transform(model, Options(disabled_rules=options.disabled_rules))
     except Refusal as refusal:
         return [*refusal.findings]
     return [
-        replace(f, fixed=False, message=f"`modelfix repair` would mend this: {f.message}")
-        if f.fixed
-        else f
-        for f in findings
+        replace(
+            finding,
+            fixed=False,
+            severity="warning" if finding.code in tolerated else finding.severity,
+            message=f"`modelfix repair` would mend this: {finding.message}",
+        )
+        if finding.fixed
+        else finding
+        for finding in findings
+        # That rule's warning is about the repaired file.
+        if finding.fixed or finding.code != NO_KERNEL.code
     ]

@@ -54,7 +54,7 @@ def reshape_slopes(model: OnnxModel, options: Options) -> Iterator[Finding]:
         if not isinstance(count := slope[0], int) or data[1] != count:
             continue
         # From opset 7 on the slope broadcasts along the last axis, so this model runs as it is.
-        if data[-1] == count and (model.opset or 0) >= 7:
+        if data[-1] == count and (model.opset or 0) >= 7 and not model.predates_broadcasting:
             doubtful.append(node.name)
             continue
         shape, source = (count, *[1] * (len(data) - 2)), node.inputs[1].node

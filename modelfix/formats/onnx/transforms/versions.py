@@ -26,9 +26,6 @@ worked out from the nodes. If that leaves an operator's meaning open, as for Sof
 after opset 13, say which opset was meant with `--opset`.""",
 )
 
-# A model that is too old for onnxruntime is converted to this opset, unless `--opset` names one.
-OLD_MODELS_OPSET = 13
-
 
 @step(RULE, order=130)
 def settle_versions(model: OnnxModel, options: Options) -> Iterator[Finding]:
@@ -36,22 +33,21 @@ def settle_versions(model: OnnxModel, options: Options) -> Iterator[Finding]:
 
     A conversion is only noted in `model.target_opset`, and happens when the model is written.
     """
-    from modelfix.formats.onnx.graph import versions
+    from modelfix.formats.onnx.graph import runtime, versions
 
     asked = options.asked_opset
     if model.opset is None:
-        yield from _find_opset(model, asked)
+        yield from _find_opset(model, options.source_opset or asked)
     elif model.opset > versions.readable_opset(model.opset):
-        yield _lower_opset(model, model.opset, asked)
+        yield _lower_opset(model, model.opset, options.source_opset or asked)
     elif model.opset < versions.OLDEST_OPSET:
-        model.target_opset = asked or OLD_MODELS_OPSET
+        model.target_opset = asked or versions.OLD_MODELS_OPSET
         message = (
             f"opset {model.opset} is too old for onnxruntime: converted to {model.target_opset}"
         )
         yield RULE.fixed(message)
     if asked and asked != model.opset:
         model.target_opset = asked
-    yield from _import_domains(model)
 
     old, opset = model.shell.ir_version, model.opset or versions.SAFE_OPSET
     unlisted = any(
@@ -62,7 +58,7 @@ def settle_versions(model: OnnxModel, options: Options) -> Iterator[Finding]:
         model.shell.ir_version = max(4, versions.lowest_ir(opset))
     elif old > versions.readable_ir(old):
         model.shell.ir_version = versions.readable_ir(
-            max(versions.SAFE_IR, versions.lowest_ir(opset))
+            max(runtime.SAFE_IR, versions.lowest_ir(opset))
         )
     if model.shell.ir_version != old:
         yield RULE.fixed(
@@ -77,14 +73,18 @@ def _operators(model: OnnxModel) -> list[Node]:
 def _find_opset(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
     """Give a model without an opset the newest that fits its nodes, and yield a finding.
 
-    Raises `Refusal` if none fits, or if an operator's meaning differs among those that do.
+    Raises `Refusal` if an operator's meaning differs among those that fit. If none fits them all,
+    the rule for nodes that do not fit their opset takes over.
     """
     from modelfix.formats.onnx.graph import versions
 
     nodes = _operators(model)
-    if model.shell.opset_import and all(node_record(node).proto.domain for node in nodes):
-        return  # It has operators of other domains alone.
     protos = [node_record(node).proto for node in nodes]
+    functions = model.shell.functions
+    if model.shell.opset_import and not functions and all(proto.domain for proto in protos):
+        return  # It has operators of other domains alone.
+    inner = (each.version for f in functions for each in f.opset_import if not each.domain)
+    asked = asked or max(inner, default=None)
     tried = [asked] if asked else range(versions.OLDEST_OPSET, versions.SAFE_OPSET + 1)
     fitting = versions.fitting_opsets(protos, "", tried)
     newest = versions.newest_opset_of(model.shell.ir_version)
@@ -98,9 +98,10 @@ def _find_opset(model: OnnxModel, asked: int | None) -> Iterator[Finding]:
         and node.attributes.get("axis") != -1
     ]
     if not fitting:
-        which = f"do not fit {asked}" if asked else "fit none"
-        message = f"the file states no opset, and its nodes {which}"
-        raise Refusal(RULE.unfixed(f"{message}\nIt may be cut off: export it again"))
+        opset = asked or max(newest, versions.OLDEST_OPSET)
+        model.shell.opset_import.add(domain="", version=opset)
+        yield RULE.fixed(f"the file states no opset: it is now {opset}")
+        return
     if unsettled:
         op = unsettled[0].op
         message = (
@@ -138,19 +139,5 @@ def _lower_opset(model: OnnxModel, old: int, asked: int | None) -> Finding:
     ):
         model.target_opset = new
         return RULE.fixed(f"onnxruntime reads opsets up to {new}: converted {listed(changed)}")
-    imports = [model.shell.opset_import, *(each.opset_import for each in model.shell.functions)]
-    for entry in (each for opsets in imports for each in opsets if each.domain in ("", "ai.onnx")):
-        entry.version = new
+    model.set_opset(new)
     return RULE.fixed(f"opset {old} is too new for onnxruntime: it is now {new}")
-
-
-def _import_domains(model: OnnxModel) -> Iterator[Finding]:
-    """Import each domain that nodes use but the model does not list, and yield a finding for it."""
-    from modelfix.formats.onnx.graph.versions import fitting_opsets
-
-    protos = [node_record(node).proto for node in _operators(model)]
-    stated = {"", "ai.onnx", *(each.domain for each in model.shell.opset_import)}
-    for domain in sorted({proto.domain for proto in protos} - stated):
-        version = min(fitting_opsets(protos, domain, range(1, 6)), default=1)
-        model.shell.opset_import.add(domain=domain, version=version)
-        yield RULE.fixed(f"the file states no opset for {domain}: it is now {version}")

@@ -6,7 +6,7 @@ from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.shape_inference import infer_shapes
 
 from modelfix.validation.child import Arrays
@@ -31,6 +31,8 @@ class EditedModel:
         self.edits: list[str] = []
         self._model, self._numbers = model, count()
         graph, (feeds, outputs, inner) = model.graph, places
+        # The element type that the file gives each output of a graph, by its new name.
+        self.declared: dict[str, int] = {}
         self._state_versions(ir_version, opsets)
         variables = self._number(graph, ChainMap())
         heads = [output.name for output in graph.output]
@@ -55,13 +57,20 @@ class EditedModel:
 
     def _state_versions(self, ir_version: int, opsets: dict[str, int]) -> None:
         model = self._model
-        stated = {each.domain: each.version for each in model.opset_import}
-        if "ai.onnx" in stated:
-            stated[""] = stated.pop("ai.onnx")
+        stated = _imports(model)
         if stated != opsets:
-            del model.opset_import[:]
-            model.opset_import.extend(helper.make_opsetid(*each) for each in opsets.items())
             self.edits.append(f"read it under opset {opsets.get('')}")
+        for owner in (model, *model.functions):
+            # A function keeps a default opset of its own, and may use all that the model imports.
+            own = _imports(owner).get("")
+            imports = opsets | {"": own} if own and own != stated.get("") else opsets
+            del owner.opset_import[:]
+            owner.opset_import.extend(helper.make_opsetid(*each) for each in imports.items())
+        outer = [*model.graph.node, *(node for each in model.functions for node in each.node)]
+        inner = (each for node in outer for sub in _subgraphs(node) for each in _graphs(sub))
+        for node in [*outer, *(node for graph in inner for node in graph.node)]:
+            if node.domain == "ai.onnx":
+                node.domain = ""
         if model.ir_version > ir_version:
             self.edits.append(f"read IR version {model.ir_version} as {ir_version}")
         model.ir_version = max(4, ir_version)
@@ -115,7 +124,10 @@ class EditedModel:
             history[name] = unread if listed > 1 and len(unread) == listed else meanings
         for output in graph.output:
             output.name = history[output.name].pop(0)
+            self.declared[output.name] = output.type.tensor_type.elem_type
             output.ClearField("type")
+        if len(around.maps) > 1:  # The main graph keeps its order until the places are found.
+            _replace_nodes(graph, _in_order(graph, range(len(graph.node))))
         if graph.value_info:
             self.edits.append("ignored the recorded shapes")
         del graph.value_info[:]
@@ -132,20 +144,11 @@ class EditedModel:
         for number, name in enumerate(results):
             graph.node.add(op_type="Identity", input=[name], output=[f"result{number}"])
             graph.output.add(name=f"result{number}")
-        makers = {name: place for place, node in enumerate(graph.node) for name in node.output}
-        order: dict[int, None] = {}
-        # A depth-first search. A node comes up again as ready once all that it reads is placed.
-        pending = [(makers[output.name], False) for output in reversed(graph.output)]
-        while pending:
-            place, is_ready = pending.pop()
-            if is_ready:
-                order[place] = None
-            elif place not in order:
-                pending.append((place, True))
-                pending += [(makers[n], False) for n in _reads(graph.node[place]) if n in makers]
-        if left_out := len(graph.node) - len(order):
+            self.declared[f"result{number}"] = self.declared.get(name, 0)
+        nodes = _in_order(graph, range(len(graph.node) - len(results), len(graph.node)))
+        if left_out := len(graph.node) - len(nodes):
             self.edits.append(f"left out the nodes that the outputs do not need ({left_out})")
-        _replace_nodes(graph, [graph.node[place] for place in order])
+        _replace_nodes(graph, nodes)
 
     def _mend_operators(self) -> None:
         """Mend the BatchNormalization and PRelu nodes, then make all input sizes dynamic."""
@@ -219,6 +222,28 @@ def _reads(node: NodeProto) -> list[str]:
         *filter(None, inner),
         *(o.name for g in graphs for o in g.output),
     ]
+
+
+def _imports(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    """Return the opset of each domain. Of several for the default domain, the highest counts."""
+    entries = sorted(owner.opset_import, key=lambda each: each.version)
+    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in entries}
+
+
+def _in_order(graph: GraphProto, places: range) -> list[NodeProto]:
+    """Return the nodes at `places` and all that they need, each after those that it reads."""
+    makers = {name: place for place, node in enumerate(graph.node) for name in node.output}
+    order: dict[int, None] = {}
+    # A depth-first search. A node comes up again as ready once all that it reads is placed.
+    pending = [(place, False) for place in reversed(places)]
+    while pending:
+        place, is_ready = pending.pop()
+        if is_ready:
+            order[place] = None
+        elif place not in order:
+            pending.append((place, True))
+            pending += [(makers[n], False) for n in _reads(graph.node[place]) if n in makers]
+    return [graph.node[place] for place in order]
 
 
 def _replace_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:

@@ -1,10 +1,13 @@
 """The reference for ONNX models: onnxruntime's CPU provider, running the original file.
 
+A file that does not load as a whole is run one node at a time, by the `interpreter`.
 `OnnxReference` is the parent's side, and `_work` runs in the child process.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,7 @@ _CONVERTED_OPSET = 13
 class OnnxReference:
     """Runs an original ONNX file in onnxruntime. `opset` is the user's `--opset`.
 
+    `source_opset` is the `--source-opset` that the user gave, or that the report assumes.
     `ir_version` and `domains` are versions under which the file can be read. Unlike the default
     domain's opset, which the reference finds by itself, they change no operator's meaning.
     """
@@ -30,6 +34,7 @@ class OnnxReference:
     opset: int | None
     ir_version: int
     domains: dict[str, int]
+    source_opset: int | None = None
 
     def run(
         self,
@@ -51,37 +56,59 @@ def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
     """Run one job in the child process, and return its facts and each sample's results."""
     import onnxruntime
 
-    from modelfix.validation.session import run_session
-
-    session, edited = last_loaded(job, samples[0], _load)
-    results = [run_session(session, sample, edited.results) for sample in samples]
+    run, edited, more_edits = last_loaded(job, samples[0], _load)
+    results = [run(sample) for sample in samples]
     name = f"onnxruntime {onnxruntime.__version__} running {Path(job['path']).name}"
-    edits = list(dict.fromkeys(edited.edits))
+    edits = list(dict.fromkeys([*edited.edits, *more_edits]))
     return {"name": name, "edits": edits, "float16": edited.float16}, results
 
 
-def _load(job: Facts, sample: Arrays) -> tuple[Any, Any]:
-    """Return a session and the edited model, under the first opset that onnxruntime loads."""
+def _load(job: Facts, sample: Arrays) -> tuple[Callable[[Arrays], Arrays], Any, Iterable[str]]:
+    """Return a function that runs a sample, the edited model, and the edits that runs add.
+
+    The model runs whole under the first opset that onnxruntime loads, or else node by node.
+    """
     import onnx
 
     from modelfix.validation.references.onnx.edits import EditedModel
-    from modelfix.validation.session import open_session, read_model, session_options
+    from modelfix.validation.references.onnx.interpreter import Interpreter
+    from modelfix.validation.session import open_session, read_model, run_session, session_options
 
-    path, errors = Path(job["path"]), []
-    for read_as, convert_to in _opsets(
-        onnx.load(path, "protobuf", load_external_data=False), job["opset"]
-    ):
+    path, written = Path(job["path"]), job["source_opset"]
+
+    def read(opset: int | None) -> tuple[Any, Path, EditedModel]:
         model, folder = read_model(path)
-        opsets = job["domains"] | ({"": read_as} if read_as else {})
-        edited = EditedModel(model, job["ir_version"], opsets, job["places"], sample)
-        try:
+        opsets = job["domains"] | ({"": opset} if opset else {})
+        return model, folder, EditedModel(model, job["ir_version"], opsets, job["places"], sample)
+
+    ways = list(_opsets(onnx.load(path, "protobuf", load_external_data=False), job["opset"]))
+    for read_as, convert_to in [(written, None)] if written else ways:
+        model, folder, edited = read(read_as)
+        if _needs_interpreter(model):
+            break
+        with suppress(Exception):  # The errors of both libraries share no narrower class.
             if convert_to:
                 model = onnx.version_converter.convert_version(model, convert_to)
                 edited.edits.append(f"converted to opset {convert_to}")
-            return open_session(model.SerializeToString(), session_options(folder)), edited
-        except Exception as error:  # The errors of both libraries share no narrower class.
-            errors.append(error)
-    raise errors[0]
+            session = open_session(model.SerializeToString(), session_options(folder))
+            return partial(run_session, session, outputs=edited.results), edited, ()
+    model, folder, edited = read(ways[0][0])
+    interpreter = Interpreter(model, folder, edited.declared, written)
+    return interpreter.run, edited, interpreter.nodes.edits
+
+
+def _needs_interpreter(model: Any) -> bool:
+    """Return whether onnxruntime might load a model, and then misread it or refuse to run it.
+
+    It reads a function's nodes at the model's opset, and its float64 recurrent kernels are stubs.
+    """
+    from modelfix.validation.references.onnx.edits import all_nodes
+
+    owners = (model, *model.functions)
+    opsets = {each.version for owner in owners for each in owner.opset_import if not each.domain}
+    doubles = {each.name for each in model.graph.initializer if each.data_type == each.DOUBLE}
+    recurrent = (node for node in all_nodes(model) if node.op_type in ("GRU", "LSTM"))
+    return len(opsets) > 1 or any(not doubles.isdisjoint(node.input) for node in recurrent)
 
 
 def _opsets(model: Any, stated: int | None) -> Iterator[tuple[int | None, int | None]]:
@@ -93,12 +120,12 @@ def _opsets(model: Any, stated: int | None) -> Iterator[tuple[int | None, int | 
 
     from modelfix.validation.references.onnx.edits import all_nodes
 
-    own = next(
-        (each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), None
+    own = max(
+        (each.version for each in model.opset_import if each.domain in ("", "ai.onnx")),
+        default=None,
     )
     newest = defs.onnx_opset_version()
     operators = {node.op_type for node in all_nodes(model) if defs.has(node.op_type)}
-    del model  # The generator would keep the weights in memory while the caller loads them again.
     if own is None or own > newest:
         if stated:
             yield stated, None
