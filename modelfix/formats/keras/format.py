@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from modelfix.core.assumptions import as_if_stated
 from modelfix.core.findings import Finding, rules_in
 from modelfix.core.graph import Model
 from modelfix.core.interface import Inference, Lowered
@@ -59,7 +60,18 @@ class KerasFormat(Format):
         return lower(_own(model), inference, options)
 
     def reference(self, model: Model, inference: Inference, options: Options) -> Reference:
-        raise NotImplementedError
+        from modelfix.formats.keras.prepare.flattening import routes_of
+        from modelfix.validation.references.keras.reference import KerasReference
+
+        stated = as_if_stated(options, [*model.assumptions, *inference.assumptions])
+        return KerasReference(
+            model.path,
+            model.weights_path,
+            routes_of(inference.graph),
+            stated.keras_backend,
+            stated.keras_data_format,
+            stated.custom_objects,
+        )
 
     def inspect(
         self, model: Model, inference: Inference | None, lowered: Lowered | None
