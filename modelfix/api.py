@@ -5,6 +5,7 @@ The stages are imported on use, so that `import modelfix` and `--help` stay quic
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -20,6 +21,7 @@ from modelfix.core.options import (
     ValidateOptions,
     all_declarations,
 )
+from modelfix.core.python_source import PythonObject
 from modelfix.core.results import Inspection, Report
 
 if TYPE_CHECKING:
@@ -59,7 +61,8 @@ def check(*paths: AnyPath, **options: Unpack[CheckOptions]) -> Report:
 def validate(*paths: AnyPath, **options: Unpack[ValidateOptions]) -> Report:
     """Prove ONNX files from any tool, and return the report.
 
-    Each file is checked alone, `against` its source, or on recorded `data`.
+    Each file is checked alone, `against` its source, or on recorded `data`. The source may be a
+    `torch.nn.Module` or a function of arrays, which then runs in this process.
     """
     return _run("validate", paths, dict(options), ValidateOptions.__optional_keys__)
 
@@ -147,7 +150,9 @@ def _normalized(given: dict[str, Any]) -> dict[str, Any]:
     """Return the keywords without those that are None, and with each path as a `Path`."""
     keywords = {key: value for key, value in given.items() if value is not None}
     for key, declaration in all_declarations().items():
-        if key in keywords and declaration.kind is Path:
+        if key == "against" and not isinstance(keywords.get(key, ""), str | PathLike):
+            keywords[key] = PythonObject(keywords[key])
+        elif key in keywords and declaration.kind is Path:
             keywords[key] = Path(keywords[key])
         # A string is a sequence of strings too, and would be read letter by letter.
         if declaration.kind == list[str] and isinstance(keywords.get(key), str):

@@ -12,6 +12,7 @@ __all__ = ["assert_valid_export"]
 def assert_valid_export(path: api.AnyPath, **options: Unpack[api.ValidateOptions]) -> ModelReport:
     """Validate one export, and return its report. The keywords are those of `modelfix.validate`.
 
+    So `against` may be a `torch.nn.Module`, or a function of arrays.
     Raise `AssertionError`, with the report as its message, unless the command would exit 0.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line.

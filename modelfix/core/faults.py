@@ -223,8 +223,8 @@ NO_SAMPLES = Rule(
     "no-samples",
     """Sample inputs cannot be made for the model.
 
-They would be too large, or an input is a sequence, a map, or of a type that numpy lacks. Give other
-sizes with `--input`, or do without a proof, with `--no-validate`.""",
+They would be too large, or an input is of a type that numpy lacks. Give other sizes with `--input`,
+or do without a proof, with `--no-validate`.""",
     exit_code=2,
 )
 ONE_SIZE_ONLY = Rule(

@@ -17,6 +17,7 @@ from modelfix.core.findings import UsageError
 from modelfix.core.flags import Declaration, Flag, declared_in, parse_constants
 from modelfix.core.input_request import InputRequest
 from modelfix.core.memory import DEFAULT_SHARE, GIB, machine_bytes
+from modelfix.core.python_source import PythonObject
 
 AnyPath = str | PathLike[str]
 Device = Literal["auto", "cpu", "cuda"]
@@ -398,7 +399,14 @@ class ValidateOptions(ProofOptions, total=False):
     """The keywords of `validate`."""
 
     against: Annotated[
-        AnyPath | None, Flag("--against", "SOURCE", help="The MXNet, TensorFlow or ONNX original.")
+        AnyPath | Callable[..., Any] | None,
+        Flag(
+            "--against",
+            "SOURCE",
+            help="The original: a model's file, or Python as file.py:name or module:name.",
+            manual="The original: a model's file, or [Python](pytorch.md) as `file.py:name` or "
+            "`package.module:name`. The API also takes the module or function itself.",
+        ),
     ]
 
 
@@ -470,7 +478,7 @@ class Options:
     min_top1: float | None = None
     seed: int = 0
     effort: float = 1.0
-    against: Path | None = None
+    against: Path | PythonObject | None = None
     data: Path | None = None
     save_data: Path | None = None
     timeout: float | None = None

@@ -66,7 +66,7 @@ class Archives(ExitStack):
         """Return the options with `local` paths. Only a model may be an archive as a whole."""
         files = {name: getattr(options, name) for name in ("params", "data", "declared")}
         paths = {name: path for name, path in files.items() if path and archive_of(path.parent)}
-        if options.against:
+        if isinstance(options.against, Path):
             paths["against"] = options.against
         changes: dict[str, Any] = {name: self.local(path) for name, path in paths.items()}
         return replace(options, **changes)

@@ -11,6 +11,7 @@ from modelfix.core.findings import UsageError
 from modelfix.core.interface import Progress
 from modelfix.core.options import Options
 from modelfix.core.processes import Workers, debug_advice
+from modelfix.core.python_source import PythonObject
 from modelfix.core.results import ModelReport, Report
 from modelfix.formats import FORMATS, ONNX
 from modelfix.running.archives import Archives
@@ -63,7 +64,14 @@ class Batch:
                 path: replace(job, out_dir=folders[path], recorded=recorded, resumes=self.resume)
                 for path, job in jobs.items()
             }
-        if self.scheduler or len(jobs) > 1 or any(job.needs_own_process for job in jobs.values()):
+        # An object cannot go to a worker. Its exports still run in child processes.
+        has_object = any(isinstance(job.options.against, PythonObject) for job in jobs.values())
+        if has_object and self.scheduler:
+            raise UsageError("a cluster needs the source's name, as in against='file.py:name'")
+        is_apart = (
+            self.scheduler or len(jobs) > 1 or any(x.needs_own_process for x in jobs.values())
+        )
+        if is_apart and not has_object:
             reports |= self._run_apart(list(jobs.values()))
         else:
             reports |= {path: perform(job, self.progress) for path, job in jobs.items()}

@@ -10,6 +10,7 @@ from pathlib import Path
 from modelfix.core.faults import BAD_ARCHIVE, NOT_A_MODEL
 from modelfix.core.files import why_no_file
 from modelfix.core.findings import Finding, Refusal
+from modelfix.core.python_source import refuse_pickle
 from modelfix.formats import FORMATS, format_of, model_name
 from modelfix.formats.base import Format
 from modelfix.running.archives import Archives, archive_of, is_archive
@@ -120,6 +121,7 @@ def _found_at(path: Path, formats: Sequence[Format], archives: Archives | None) 
             return [_failed(path, f"the pattern {path} matches no file")]
         if os.path.lexists(path) and (why := why_no_file(path)):
             return [_failed(path, why)]
+        refuse_pickle(path)
         if archives and (archive := archive_of(path)):
             return _in_archive(path, archive, formats, archives)
         if (format := format_of(path)).claims(path):

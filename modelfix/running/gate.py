@@ -11,6 +11,7 @@ from modelfix.core.interface import Feed, Fetch, Inference, Lowered, SampleInput
 from modelfix.core.onnx_protos import describe
 from modelfix.core.options import Options
 from modelfix.core.processes import debug_advice
+from modelfix.core.python_source import PythonSource, python_source
 from modelfix.core.results import Export, ModelReport
 from modelfix.core.weight_faults import weight_faults
 from modelfix.formats import ONNX
@@ -29,7 +30,9 @@ from modelfix.validation.gate.matching import (
     match_outputs,
     type_mismatch,
 )
+from modelfix.validation.gate.python import python_trial
 from modelfix.validation.gate.sizes import as_asked, fixed_sizes, request_for, shared_sizes
+from modelfix.validation.graphs.containers import type_text
 from modelfix.validation.precision.measures import Limits
 from modelfix.validation.recording import read_recording
 from modelfix.validation.trial import OnnxFile, Trial
@@ -38,9 +41,10 @@ from modelfix.validation.verdict import Sizes, validate
 
 @dataclass
 class Gate(Run):
-    """The validation of an existing ONNX file. `source` is the model that `--against` names."""
+    """The validation of an existing ONNX file. `--against` names its `source`, or its `python`."""
 
     source: Run | None = None
+    python: PythonSource | None = None
     interface: Export | None = None
     # Whether the file has a fault for which there is a repair's rule.
     is_broken: bool = False
@@ -53,6 +57,8 @@ class Gate(Run):
     def source_format(self) -> str | None:
         if not self.options.against:
             return ""
+        if self.python:
+            return "python"
         return self.source.source_format if self.source else None
 
     def validate(self) -> ModelReport:
@@ -75,6 +81,7 @@ class Gate(Run):
     def _try_export(self, scratch: Path) -> None:
         self.progress(f"{self.path.name}: reading")
         options = self.options
+        self.python = python_source(options.against) if options.against else None
         model = self.model = ONNX.load(self.path, Options())
         own = own_inference(model, options)
         infos = graph_record(model.graph).inputs
@@ -93,7 +100,12 @@ class Gate(Run):
         alone = Trial(
             self.path, options.device, None, own.feeds, own.fetches, (), 0, None, True, constants
         )
-        outcome = self._against(alone, model, export, samples, scratch) if options.against else None
+        outcome: tuple[Trial, Sizes] | Mismatch | None = None
+        if self.python:
+            kinds = {feed.name: type_text(infos[feed.node].type) for feed in own.feeds}
+            outcome = python_trial(alone, self.python, export, kinds, options), [samples]
+        elif options.against:
+            outcome = self._against(alone, model, export, samples, scratch)
         self.progress(f"{self.path.name}: validating")
         if isinstance(outcome, Mismatch):
             self.findings.append(outcome.finding)
@@ -159,7 +171,7 @@ class Gate(Run):
 
     def _prepared_source(self, export: Export) -> tuple[Run, Model, Inference]:
         """Load and repair the `--against` model. Return it with its run and inference copy."""
-        assert self.options.against
+        assert isinstance(self.options.against, Path)
         found, *others = find_models([self.options.against])
         if others:
             message = f"--against {self.options.against} holds several models: name one of them"

@@ -25,6 +25,7 @@ from modelfix.core.interface import Progress
 from modelfix.core.memory import MemoryGuard, is_refused_allocation, resident_bytes
 from modelfix.core.options import Options
 from modelfix.core.processes import Child, ChildLost, debug_advice
+from modelfix.validation.containers import layout_of, packed
 
 Arrays = list[NDArray[Any]]
 Facts = dict[str, Any]
@@ -115,6 +116,12 @@ def patience(seconds: float) -> Iterator[None]:
         _PATIENCE.reset(token)
 
 
+def require_budget() -> None:
+    """Raise `Refusal` if the current validation has used up its time or its memory."""
+    if watch := _WATCH.get():
+        watch.require_budget()
+
+
 def validation_name() -> str:
     """Return a name for the current validation, under which a child may cache a model."""
     return watch.name if (watch := _WATCH.get()) else uuid.uuid4().hex
@@ -181,9 +188,10 @@ def _answer(request: tuple[Work, str, Path, bool], progress: Progress) -> str:
 
 
 def _save(path: Path, samples: Iterable[Arrays]) -> None:
-    """Write the number of arrays in each sample, and then all the arrays."""
+    """Write the number of arrays in each sample, each array's layout, and then all the arrays."""
     lists = [[*map(_without_objects, arrays)] for arrays in samples]
-    np.savez(path, np.array([*map(len, lists)], int), *chain(*lists))
+    layouts = np.array(json.dumps([*map(layout_of, chain(*lists))]))
+    np.savez(path, np.array([*map(len, lists)], int), layouts, *chain(*lists))
 
 
 def _without_objects(array: NDArray[Any]) -> NDArray[Any]:
@@ -194,4 +202,6 @@ def _without_objects(array: NDArray[Any]) -> NDArray[Any]:
 def _load(path: Path) -> list[Arrays]:
     with np.load(path) as stored:
         arrays = iter(stored.values())
-        return [[*islice(arrays, count)] for count in next(arrays)]
+        counts, layouts = next(arrays), json.loads(next(arrays).item())
+        whole = map(packed, arrays, layouts)
+        return [[*islice(whole, count)] for count in counts]

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from modelfix.validation.comparison import diagnosis
 from modelfix.validation.comparison.compare import Difference
 from modelfix.validation.comparison.rounding import Noise, measure_noise
 from modelfix.validation.recording import Recording
+from modelfix.validation.references import IsCode
 from modelfix.validation.runner import LARGEST_NOISE, Runner, Sample
 from modelfix.validation.samples.reading import Reading
 from modelfix.validation.samples.sampler import Recipe, Sampler
@@ -19,7 +21,7 @@ from modelfix.validation.trial import Trial, side_by_side
 
 # The source is run with its last bits changed up to this many times.
 JITTERS = 3
-# This many runs show whether an output's shape is random.
+# This many runs show whether an output, or its shape, is random.
 RANDOM_RUNS = 6
 # With a loop, a sample gets this many seconds, and so many times what the first ones took.
 LEAST_PATIENCE, PATIENCE_FACTOR = 10, 5
@@ -136,6 +138,7 @@ class Evidence(Runner):
         for sample in samples:
             sample.dropped = sample.dropped or self._reason_to_drop(sample)
         samples = [each for each in samples if not each.dropped and not each.export_error]
+        self._find_random_outputs(samples)
         self._allow_for_random_sizes(samples)
         if self.is_judged_by_limits:
             return
@@ -169,10 +172,29 @@ class Evidence(Runner):
         """Return whether a sample is smaller than a kernel, which some operators let pass."""
         shapes = zip(sample.recipe.shapes, usual.recipe.shapes, strict=True)
         smaller = [a for new, old in shapes for a, b in zip(new[1:], old[1:], strict=True) if a < b]
-        if sample.export_error and any(size < self.reading.stride for size in smaller):
+        if sample.export_error and any(0 < size < self.reading.stride for size in smaller):
             return True
         is_emptied = any(0 in x.shape for x in sample.want) and all(x.size for x in usual.want)
         return bool(smaller) and is_emptied and not self.reading.decides
+
+    def _find_random_outputs(self, samples: list[Sample]) -> None:
+        """If the source is code, ask it again. An output that changes is no longer compared."""
+        # Without a limit, samples in reduced precision all pass for now.
+        odd = [each for each in samples if each.want and (not each.passed or each.is_basic)]
+        if not odd or not isinstance(self.trial.reference, IsCode):
+            return
+        sample = min(odd, key=lambda each: each.passed)
+        again = self._source([sample.values] * (1 if sample.passed else RANDOM_RUNS))
+        fetches = [*self.trial.fetches]
+        for answers in (each for each in again if isinstance(each, list)):
+            for place, (new, old) in enumerate(zip(answers, sample.want, strict=True)):
+                if not self.tolerance.compare(new, old).passed:
+                    fetches[place] = replace(fetches[place], is_random=True)
+        if fetches != self.trial.fetches:
+            self.trial = replace(self.trial, fetches=fetches)
+            for each in dict.fromkeys([*self.samples, *samples]):
+                fresh = self._differences(each.got, each.want)
+                each.differences |= {n: d for n, d in fresh.items() if fetches[n].is_random}
 
     def _allow_for_random_sizes(self, samples: list[Sample]) -> None:
         """Pass an output whose length is random too, such as that of synthesised speech."""

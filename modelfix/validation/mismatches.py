@@ -7,6 +7,7 @@ from modelfix.validation.child import REJECTED, ChildError
 from modelfix.validation.comparison.compare import Difference
 from modelfix.validation.comparison.divergence import Location
 from modelfix.validation.evidence import Evidence
+from modelfix.validation.references import IsCode
 from modelfix.validation.trial import Trial
 from modelfix.validation.witness.smallest import Witness
 
@@ -61,11 +62,7 @@ def in_outputs(
         lines.append(f"--rtol {max(filter(None, shares)):g} would pass")
     else:
         lines.append("No tolerance would let that pass")
-    lines.append(
-        "Unless that is meant, do not use the export: `modelfix repair` makes one from the source"
-        if trial.is_foreign
-        else "Do not use it. Export what comes before with --output, and please report the fault"
-    )
+    lines.append(_advice(trial))
     return faults.MISMATCH.unfixed("\n".join(lines), [start.node] if start else names)
 
 
@@ -79,6 +76,15 @@ def in_layers(evidence: Evidence, outputs: list[str], location: Location) -> Fin
         "Unless that is meant, do not use the export. Real inputs, with --data, can settle it",
     ]
     return faults.MISMATCH.unfixed("\n".join(lines), [location.divergence.node])
+
+
+def _advice(trial: Trial) -> str:
+    if isinstance(trial.reference, IsCode):
+        return "Export it again. Tracing keeps only the branches and sizes that its example met"
+    if trial.is_foreign:
+        advice = "`modelfix repair` makes one from the source"
+        return f"Unless that is meant, do not use the export: {advice}"
+    return "Do not use it. Export what comes before with --output, and please report the fault"
 
 
 def _cause(trial: Trial, error: ChildError) -> str:

@@ -11,13 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
 from modelfix.core.onnx_protos import all_tensors
 from modelfix.validation.child import REJECTED, Arrays, ChildError
+from modelfix.validation.containers import as_array, decoded, is_container
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 # TF32 keeps 10 bits of a float32's 23, which is far more than the tolerance allows.
@@ -126,7 +126,7 @@ def open_and_place(model: str | bytes, options: Any, sample: Arrays) -> tuple[An
 def run_session(session: Any, sample: Arrays, outputs: Sequence[str]) -> Arrays:
     """Return the named `outputs`, or all if none is named. `sample` has an array for each input."""
     feeds = {
-        info.name: values.astype(_FLOATS.get(info.type, values.dtype), copy=False)
+        info.name: _input(values, info.type)
         for info, values in zip(session.get_inputs(), sample, strict=True)
     }
     try:
@@ -136,15 +136,10 @@ def run_session(session: Any, sample: Arrays, outputs: Sequence[str]) -> Arrays:
     return [as_array(result) for result in results]
 
 
-def as_array(result: Any) -> NDArray[Any]:
-    """Return an output as one array. A classifier's sequence or map gives its contents in order."""
-    if isinstance(result, dict):
-        return np.array([result[key] for key in sorted(result)], "float32")
-    if isinstance(result, list) and result:
-        parts = [*map(as_array, result)]
-        is_even = len({part.shape for part in parts}) == 1
-        return np.stack(parts) if is_even else np.concatenate([part.ravel() for part in parts])
-    return np.asarray([] if result is None else result)
+def _input(values: NDArray[Any], kind: str) -> Any:
+    if is_container(kind):
+        return decoded(values, kind)
+    return values.astype(_FLOATS.get(kind, values.dtype), copy=False)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -11,7 +11,7 @@ from modelfix.core.graph import Graph
 from modelfix.core.interface import Feed, Fetch, Place, Probe
 from modelfix.core.results import Assumption
 from modelfix.validation.child import Arrays, ChildError, Facts
-from modelfix.validation.references import NO_SOURCE, Reference
+from modelfix.validation.references import NO_SOURCE, IsCode, Reference
 from modelfix.validation.runtime import measure_export, run_export
 
 Outcome = TypeVar("Outcome")
@@ -69,6 +69,15 @@ class Trial:
     def needs_pairing(self) -> bool:
         """Whether the exporter has not said which of its layers is which of the source."""
         return self.is_foreign or all(probe.decisive for probe in self.probes)
+
+    def traced(self, sample: Arrays) -> "Trial":
+        """Return the trial with the graph of a source that is code, as it runs on this sample."""
+        if self.graph or not isinstance(self.reference, IsCode):
+            return self
+        graph, ends = self.reference.trace([feed.node for feed in self.feeds], sample)
+        pairs = zip(self.fetches, ends, strict=True)
+        fetches = [replace(fetch, value=end or fetch.value) for fetch, end in pairs]
+        return replace(self, graph=graph, fetches=fetches)
 
     def is_open(self, feed: Feed) -> bool:
         """Return whether the export has an input for this feed."""

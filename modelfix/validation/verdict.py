@@ -28,7 +28,7 @@ from modelfix.validation.comparison.hidden import hidden_location
 from modelfix.validation.evidence import Evidence
 from modelfix.validation.precision.assessment import Assessment
 from modelfix.validation.recording import Recording
-from modelfix.validation.references import NO_SOURCE, NOT_INSTALLED
+from modelfix.validation.references import NO_SOURCE, NOT_INSTALLED, IsCode
 from modelfix.validation.runner import Sample
 from modelfix.validation.runtime import NO_DEVICE, check_export
 from modelfix.validation.samples.exercise import (
@@ -68,6 +68,7 @@ def validate(trial: Trial, sizes: Sizes, options: Options, recording: Recording 
     """
     with within_budget(options) as internal_errors:
         reading = _read(trial)
+        sizes = [_with_containers(each, reading) for each in sizes]
         sampler = Sampler(sizes[0], reading.domains, options.seed)
         sizes, findings = (sizes, []) if recording else settle_sizes(trial, sampler, sizes)
         evidence = Evidence(trial, reading, sampler, options, recording)
@@ -131,6 +132,12 @@ def _read(trial: Trial) -> Reading:
         except ChildError as error:
             raise Refusal(mismatches.does_not_run(trial, error, has_data=True)) from None
         raise
+
+
+def _with_containers(inputs: Sequence[SampleInput], reading: Reading) -> list[SampleInput]:
+    """Return the inputs with the type of text for each sequence and map, which travel as JSON."""
+    pairs = zip(inputs, reading.domains, strict=True)
+    return [replace(each, dtype="str") if domain.container else each for each, domain in pairs]
 
 
 def _size_warnings(evidence: Evidence) -> Iterator[Finding]:
@@ -324,6 +331,20 @@ def _warnings(trial: Trial, evidence: Evidence, options: Options) -> Iterator[Fi
         elif why.kind not in (NOT_INSTALLED, NO_SOURCE) and not evidence.worst_differences():
             message = f"the source framework could not run the original graph\n{why}"
             yield faults.NOT_COMPARED.unfixed(message)
+    elif evidence.recording and isinstance(trial.reference, IsCode):
+        for sample in [each for each in evidence.tried if each.source_error][:1]:
+            number = evidence.tried.index(sample)
+            message = (
+                f"{options.against} raises on sample {number} of the data\n{sample.source_error}"
+            )
+            yield faults.CANNOT_COMPARE.unfixed(message)
+    names = [fetch.name for fetch in trial.fetches if fetch.is_random]
+    if names and isinstance(trial.reference, IsCode):
+        message = (
+            f"{options.against} is random: it gives two answers to one input, in {listed(names)}\n"
+            "Their numbers were not compared. Switch the draw off, or make it an input"
+        )
+        yield faults.RANDOM_SOURCE.unfixed(message, names)
     compared = evidence.worst_differences()
     if options.data and compared and compared.keys() <= {*empty_outputs(evidence)}:
         message = (

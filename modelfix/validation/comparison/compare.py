@@ -2,18 +2,21 @@
 
 import math
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modelfix.core.findings import shape_text
+from modelfix.validation.containers import layout_of
 
 DEFAULT_RTOL = 1e-4
 # Ten steps of float16 at the largest value.
 FLOAT16_RTOL = 1e-2
 # Values that stand this far above all others are a mask, such as -1e9, and set no scale.
 MASK_FACTOR = 1e6
+_LAYOUT_SHOWN = 100
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,8 @@ def layout_difference(got: NDArray[Any], want: NDArray[Any], allows_half: bool =
     """Return words for how two arrays differ in shape or type, or "" if they do not."""
     if got.shape != want.shape:
         return f"has the shape {shape_text(got.shape)}, not {shape_text(want.shape)}"
+    if all(layouts := (layout_of(got), layout_of(want))) and layouts[0] != layouts[1]:
+        return "has {}, not {}".format(*(shorten(each, _LAYOUT_SHOWN) for each in layouts))
     # The reference runs a float16 model in float32.
     is_half = allows_half and (got.dtype.name, want.dtype.name) == ("float16", "float32")
     if got.dtype != want.dtype and not is_half and not got.dtype.kind == want.dtype.kind == "U":

@@ -11,11 +11,12 @@ from modelfix.core.results import Divergence, LayerError
 from modelfix.validation.child import Arrays
 from modelfix.validation.comparison.compare import Difference, Tolerance, finite
 from modelfix.validation.comparison.pairing import batches, computed_nodes, pair_tensors
+from modelfix.validation.references import IsCode
 from modelfix.validation.trial import Trial
 
 # A layer vouches for those before it if its error is below this share of the tolerance.
 CLEAN = 0.1
-_HAS_WEIGHTS = re.compile("conv(?!ert)|matmul|gemm|fullyconnected", re.IGNORECASE)
+_HAS_WEIGHTS = re.compile("conv(?!ert)|matmul|gemm|fullyconnected|^linear$", re.IGNORECASE)
 _SQUASHES = re.compile("softmax|sigmoid|logistic|tanh|relu|activation|clip|argm", re.IGNORECASE)
 
 
@@ -40,6 +41,7 @@ def locate(
 
     If the end of the model `is_saturated`, its agreement does not clear the layers before it.
     """
+    trial = trial.traced(sample)
     sizes, graph = trial.measure(sample), trial.graph
     is_guessed = trial.needs_pairing
     probes = pair_tensors(trial, graph, sample, sizes) if graph and is_guessed else trial.probes
@@ -63,9 +65,15 @@ def locate(
             if not graph or not node:
                 return Location(layers, Divergence(probe.place.origin.name, probe.op, error))
             seen = {nodes[each.place.origin] for each, _ in compared} | sound
-            first = _fused_start(trial, graph, node, seen) if is_guessed else node
             differing = tuple(each for each, d in compared if not d.passed)
-            remark = _remark(graph, first, node)
+            if isinstance(trial.reference, IsCode):
+                first = _first_unmatched(
+                    graph, node, seen, {*sizes.values(), *(x.size for x in sample)}
+                )
+                remark = _module_remark(first, node)
+            else:
+                first = fused_start(trial, graph, node, seen) if is_guessed else node
+                remark = _remark(graph, first, node)
             return Location(layers, divergence_at(first, error), remark, differing)
     return Location(layers)
 
@@ -123,7 +131,7 @@ def squashed_end(graph: Graph) -> set[Node]:
     return downstream(graph, (n for n in graph.nodes if n not in body and _SQUASHES.search(n.op)))
 
 
-def _fused_start(trial: Trial, graph: Graph, node: Node, seen: set[Node]) -> Node:
+def fused_start(trial: Trial, graph: Graph, node: Node, seen: set[Node]) -> Node:
     """Return the layer with weights that the export fused with `node`, or else `node`.
 
     An exporter folds a bias or a batch norm into the layer before, which then has no tensor to
@@ -138,6 +146,26 @@ def _fused_start(trial: Trial, graph: Graph, node: Node, seen: set[Node]) -> Nod
         span += hidden
         seen.update(hidden)
     return node
+
+
+def _first_unmatched(graph: Graph, node: Node, seen: set[Node], sizes: set[int]) -> Node:
+    """Return the first module before `node` whose result the export lacks, or else `node`.
+
+    A result that is far off is paired with no tensor, and neither is one that the exporter folded
+    into the next. One of a size that the export never computes, as a padded input, is no candidate.
+    """
+    span = [node]
+    for each in span:
+        before = {value.node for value in each.inputs if not value.node.is_variable}
+        span += before - seen - {*span}
+    shown = {each for each in span if each.shape and each.shape[0] in sizes}
+    return next((each for each in graph.nodes if each in shown), node)
+
+
+def _module_remark(first: Node, shown: Node) -> str:
+    if first.name == shown.name or first.attributes["remark"]:
+        return str(first.attributes["remark"])
+    return f", or a module between it and {shown.name}: the export has no like tensor in between"
 
 
 def _remark(graph: Graph, first: Node, shown: Node) -> str:

@@ -24,15 +24,15 @@ _MOVED = Tolerance(0.1)
 
 def hidden_location(evidence: Evidence, dull: list[int]) -> Location:
     """Return the first layer that differs in a way which can reach one of the `dull` outputs."""
-    trial = evidence.trial
     is_wanted = faults.INSENSITIVE_OUTPUT.code not in evidence.options.disabled_rules
-    if not (is_wanted and dull and trial.is_foreign and evidence.source):
-        return Location()
-    if not hides_layers(trial, [trial.fetches[place].name for place in dull]):
+    if not (is_wanted and dull and evidence.trial.is_foreign and evidence.source):
         return Location()
     tolerance = replace(evidence.tolerance, rtol=evidence.tolerance.rtol * INNER_FACTOR)
     for sample in evidence.samples[:2]:
         try:
+            trial = evidence.trial.traced(sample.values)
+            if not hides_layers(trial, [trial.fetches[place].name for place in dull]):
+                break
             found = locate(trial, sample.values, tolerance, is_saturated=True)
             if any(_reaches_an_output(trial, sample, probe) for probe in _last(trial, found)):
                 return found

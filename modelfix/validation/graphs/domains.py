@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto
 
+from modelfix.validation.graphs.caches import cache_axis
+from modelfix.validation.graphs.containers import Container, container_of
 from modelfix.validation.graphs.decisions import LARGEST_BOUND, clip_bounds, table_of
 from modelfix.validation.graphs.outline import (
     COMPARISONS,
@@ -73,6 +75,9 @@ class Domain:
     is_hashed: bool = False
     # Large values could make a tensor too large for memory.
     sets_a_size: bool = False
+    container: Container | None = None
+    # The free axis along which the graph appends to it, and then returns it, as a decoder does.
+    cache_axis: int | None = None
 
 
 class _Carrier(NamedTuple):
@@ -98,6 +103,9 @@ def read_domain(
     """
     name, known, hashed = outline.inputs[number], len(domain.lookups), []
     _Reader(outline, name, domain, places).read()
+    domain.container = domain.container or container_of(outline, name)
+    if domain.cache_axis is None:
+        domain.cache_axis = cache_axis(outline, name)
     reached = outline.downstream([name], stops=_BOUNDED)
     for node, slot in (each for tensor in reached for each in outline.readers.get(tensor, ())):
         domain.sets_a_size |= slot in SIZE_INPUTS.get(node.op_type, ())

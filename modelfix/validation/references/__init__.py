@@ -6,6 +6,7 @@ Each format has a package here. It is told what the user stated, and decides the
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
+from modelfix.core.graph import Graph, Node, Value
 from modelfix.core.interface import Place
 from modelfix.validation.child import Arrays, Facts
 
@@ -26,6 +27,14 @@ class Reference(Protocol):
         An inner tensor is given as its node computes it, even if its readers are fed another value.
         The facts are the framework's `name`, the `edits` made to the graph, and `float16`.
         """
+
+
+@runtime_checkable
+class IsCode(Protocol):
+    """A source that has no graph to read. Only a run shows its layers, and whether it is random."""
+
+    def trace(self, inputs: Sequence[Node], sample: Arrays) -> tuple[Graph, list[Value | None]]:
+        """Return the layers that a sample goes through, and each output's place among them."""
 
 
 @runtime_checkable

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from modelfix.core.faults import ONE_SIZE_ONLY
 from modelfix.core.findings import Finding, listed, shape_text
 from modelfix.core.interface import SampleInput
 from modelfix.validation.child import Arrays, ChildError
+from modelfix.validation.samples.decoders import with_cache_sizes
 from modelfix.validation.samples.sampler import Inputs, Recipe, Sampler
-from modelfix.validation.samples.sizes import role_of
+from modelfix.validation.samples.sizes import role_of, with_names, with_sums
 from modelfix.validation.trial import Trial
 
 
@@ -36,8 +38,9 @@ def settle_sizes(
     inputs = sizes[0]
     if all(name is None or each.is_settled for each in inputs for name in each.free):
         return sizes, []
-    for run in (trial.source, trial.export):
-        if found := _search(inputs, sampler, run):
+    tied = with_cache_sizes(with_names(inputs), sampler.roles, sampler.domains)
+    for run, each in product((trial.source, trial.export), filter(None, [tied, inputs])):
+        if found := _search(each, sampler, run):
             break
     else:
         return [_sized(inputs, _PLANS[0])], []
@@ -118,4 +121,5 @@ def _sized(inputs: Inputs, plan: _Plan) -> Inputs:
         planned: int = getattr(plan, role_of(sample, axis))
         return named.setdefault(name, planned) if name else planned
 
-    return [replace(x, shape=tuple(size(x, axis) for axis in range(len(x.shape)))) for x in inputs]
+    shapes = (tuple(size(x, axis) for axis in range(len(x.shape))) for x in inputs)
+    return with_sums([replace(x, shape=shape) for x, shape in zip(inputs, shapes, strict=True)])

@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# Whole numbers of no known use stay below this, where most graphs accept them.
+FEW = 8
+TEXTS = ("a", "one two three", "x = f(y) + 1;", "The quick brown fox, 42 times")
+
 
 @dataclass(frozen=True)
 class Kind:

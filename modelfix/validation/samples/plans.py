@@ -9,9 +9,11 @@ import numpy as np
 
 from modelfix.validation.graphs.cost import Cost
 from modelfix.validation.samples import kinds
-from modelfix.validation.samples.kinds import Kind
+from modelfix.validation.samples.containers import CONTAINER_KINDS
+from modelfix.validation.samples.decoders import decoding_steps
+from modelfix.validation.samples.kinds import FEW, Kind
 from modelfix.validation.samples.reading import Reading
-from modelfix.validation.samples.sampler import FEW, Inputs, Recipe, Sampler
+from modelfix.validation.samples.sampler import Inputs, Recipe, Sampler
 from modelfix.validation.samples.sizes import Sizes, free_sizes, resized, roles_of, variations
 
 # At an effort of 1, in the units of `Cost`: about half a second of each runtime's time.
@@ -61,7 +63,9 @@ class Planner:
     def recipes(self, cost: Cost, effort: float) -> list[Recipe]:
         """Return the recipes that the budget for `effort` pays for, the most important first."""
         budgets = [Budget(cost, effort * BUDGET * factor) for factor in (FIRST_RANK_FACTOR, 1)]
-        wishes = [*self._for_floats(), *self._for_switches()]
+        steps = decoding_steps(self._base, self._sampler.roles, self._sampler.domains)
+        wishes = [_Wish(0, sizes=tuple(each.items())) for each in steps]
+        wishes += [*self._for_floats(), *self._for_switches()]
         for place, role in enumerate(self._sampler.roles):
             wishes += self._for_input(place, role)
             wishes += self._sweeps(place, Budget(cost, effort * BUDGET / 4))
@@ -136,6 +140,8 @@ class Planner:
             ranked += [(0, Kind("sweep", (max(domain.reached_rows - count, 0),)))]
         if role == "mask":
             ranked += [(number // 2, kind) for number, kind in enumerate(kinds.MASKS)]
+        elif role == "container":
+            ranked += [(0, kind) for kind in CONTAINER_KINDS]
         elif role == "length":
             longest = self._sampler.longest(self._base, place)
             ranked += [(1, Kind("equal", (each,))) for each in (longest, 1, max(longest - 1, 1))]

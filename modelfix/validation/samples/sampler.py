@@ -15,21 +15,37 @@ from modelfix.core.interface import SampleInput
 from modelfix.core.limits import SAMPLE_VALUES
 from modelfix.validation.child import Arrays
 from modelfix.validation.graphs.domains import Domain, Limit
-from modelfix.validation.samples.kinds import MASKS, UNIT, Kind, draw_floats, draw_mask
+from modelfix.validation.samples import decoders
+from modelfix.validation.samples.containers import draw_container
+from modelfix.validation.samples.kinds import (
+    FEW,
+    MASKS,
+    NORMAL,
+    TEXTS,
+    UNIT,
+    Kind,
+    draw_floats,
+    draw_mask,
+)
 
 Inputs = Sequence[SampleInput]
 Role = Literal[
-    "constant", "text", "geometry", "length", "index", "mask", "switch", "whole", "float"
+    "constant",
+    "text",
+    "geometry",
+    "length",
+    "index",
+    "mask",
+    "switch",
+    "whole",
+    "float",
+    "cache",
+    "container",
 ]
-
-# Whole numbers of no known use stay below this, where most graphs accept them.
-FEW = 8
 
 _PLAIN_TYPE = re.compile("bool|str|u?int(8|16|32|64)|float(16|32|64)")
 _LENGTH_NAME = re.compile(r"(^|_)len(gths?)?($|_)")
 _MASK_NAME = re.compile(r"(^|[_/])masks?($|[_:])", re.IGNORECASE)
-
-_TEXTS = ("a", "one two three", "x = f(y) + 1;", "The quick brown fox, 42 times")
 
 
 @dataclass(frozen=True)
@@ -56,16 +72,22 @@ class Sampler:
         self.random = np.random.default_rng(seed)
         has_others = sum(each.feed.constant is None for each in inputs) > 1
         self.roles = [_role(x, d, has_others) for x, d in zip(inputs, domains, strict=True)]
+        if "index" in self.roles:
+            for place, domain in enumerate(domains):
+                if self.roles[place] == "float" and domain.cache_axis is not None:
+                    self.roles[place] = "cache"
         # The inputs for which any number will do.
         self.floats = [place for place, role in enumerate(self.roles) if role == "float"]
 
     def draw(self, recipe: Recipe) -> Arrays:
         """Return an array for each input. Raise `Refusal` if its type or size rules that out."""
         _check_possible(recipe.inputs)
-        return [
-            np.asarray(self._values(recipe, place)).astype(each.dtype)
-            for place, each in enumerate(recipe.inputs)
-        ]
+        values = [np.asarray(self._values(recipe, place)) for place in range(len(recipe.inputs))]
+        for place, each in enumerate(recipe.inputs):
+            if self.roles[place] in ("index", "whole") and values[place].size:
+                values[place] = self._in_order(recipe, place, values)
+            values[place] = values[place].astype(each.dtype)
+        return values
 
     def constant(self, sample: SampleInput) -> NDArray[Any]:
         """Return the array for an input that is fixed to a constant."""
@@ -122,6 +144,23 @@ class Sampler:
             return 1
         return max(min(limits or others or [FEW]), 1)
 
+    def _in_order(self, recipe: Recipe, place: int, values: Arrays) -> NDArray[Any]:
+        """Return an input's values, with positions and token types in a tokenizer's order."""
+        sample, own = recipe.inputs[place], values[place]
+        if decoders.holds_token_types(sample) and place not in recipe.own:
+            return np.sort(own)
+        if not decoders.holds_positions(sample):
+            return own
+        if place in recipe.own:
+            # A model may take a step back in the positions for the start of another sequence.
+            steps = np.arange(own.shape[-1])
+            last = max(int(own.max()) - int(steps[-1]), 0)
+            return np.asarray(np.clip(own[..., :1], 0, last) + steps)
+        known = [*zip(values, self.roles, self.domains, strict=True)]
+        cached = (x.shape[d.cache_axis] for x, _, d in known if d.cache_axis is not None)
+        kept = [(x != 0) != d.hides_with_one for x, role, d in known if role == "mask"]
+        return decoders.positions(sample.shape, next(cached, 0), kept)
+
     def _values(self, recipe: Recipe, place: int) -> Any:
         sample, random = recipe.inputs[place], self.random
         shape, role = sample.shape, self.roles[place]
@@ -153,7 +192,13 @@ class Sampler:
         shape = sample.shape
         match self.roles[place]:
             case "text":
-                return random.choice(np.array(sample.vocabulary or _TEXTS), shape)
+                return random.choice(np.array(sample.vocabulary or TEXTS), shape)
+            case "container":
+                container = self.domains[place].container
+                assert container
+                return draw_container(container, kind, random)
+            case "cache":
+                return draw_floats(UNIT if kind == UNIT else NORMAL, shape, random)
             case "geometry":
                 return _geometry(sample, random)
             case "length":
@@ -199,6 +244,8 @@ def _role(sample: SampleInput, domain: Domain, has_others: bool) -> Role:
     uses, is_float = {use for use, _ in sample.uses}, sample.dtype.startswith("float")
     if sample.feed.constant is not None:
         return "constant"
+    if domain.container:
+        return "container"
     if sample.vocabulary or sample.dtype == "str":
         return "text"
     if ("image size" in uses and sample.shape[-1:] == (3,)) or (
@@ -226,7 +273,7 @@ def _role(sample: SampleInput, domain: Domain, has_others: bool) -> Role:
 def _check_possible(inputs: Inputs) -> None:
     if odd := [each.feed.name for each in inputs if not _PLAIN_TYPE.fullmatch(each.dtype)]:
         message = (
-            f"no sample can be made for {listed(odd)}, which is no tensor of numbers or text\n"
+            f"no sample can be made for {listed(odd)}, which holds neither numbers nor text\n"
             "Cut the graph after it with --input, or do without a proof: --no-validate"
         )
         raise Refusal(NO_SAMPLES.unfixed(message, odd))

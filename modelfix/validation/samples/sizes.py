@@ -1,8 +1,9 @@
 """Change the free sizes of a sample's inputs, by their names."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Literal
 
 from modelfix.core.interface import SampleInput
@@ -27,7 +28,27 @@ def with_names(inputs: Inputs) -> Inputs:
 
 def free_sizes(inputs: Inputs) -> dict[str, int]:
     """Return the current value of each named free size."""
-    return {name: x.shape[axis] for x in inputs for axis, name in enumerate(x.free) if name}
+    sizes = {name: x.shape[axis] for x in inputs for axis, name in enumerate(x.free) if name}
+    return {name: size for name, size in sizes.items() if not terms_of(name, sizes)}
+
+
+def terms_of(name: str, names: Collection[str]) -> list[str]:
+    """Return the terms of a size such as `past + 1`, if each is a number or one of the `names`."""
+    terms = [each.strip() for each in name.split("+")]
+    is_sum = len(terms) > 1 and all(each in names or each.isdecimal() for each in terms)
+    return terms if is_sum else []
+
+
+def with_sums(inputs: Inputs) -> Inputs:
+    """Return the inputs with each size that is a sum of others brought up to date."""
+    sizes = free_sizes(inputs)
+
+    def shape(sample: SampleInput) -> Iterator[int]:
+        for size, name in zip_longest(sample.shape, sample.free):
+            terms = terms_of(name or "", sizes)
+            yield sum(sizes[x] if x in sizes else int(x) for x in terms) if terms else size
+
+    return [replace(each, shape=tuple(shape(each))) for each in inputs]
 
 
 def role_of(sample: SampleInput, axis: int) -> AxisRole:
@@ -43,9 +64,10 @@ def role_of(sample: SampleInput, axis: int) -> AxisRole:
 def roles_of(inputs: Inputs) -> dict[str, AxisRole]:
     """Return the role of each named free size, from the first axis that has it."""
     roles: dict[str, AxisRole] = {}
+    sizes = free_sizes(inputs)
     for sample in inputs:
         for axis, name in enumerate(sample.free):
-            if name:
+            if name and name in sizes:
                 roles.setdefault(name, role_of(sample, axis))
     return roles
 
@@ -58,9 +80,9 @@ def resized(inputs: Inputs, changes: Sizes) -> Inputs | None:
         if uses is None:
             return None
         axes = zip(each.shape, each.free or [None] * len(each.shape), strict=True)
-        shape = tuple(sizes[name] if name else size for size, name in axes)
+        shape = tuple(sizes.get(name or "", size) for size, name in axes)
         result.append(replace(each, shape=shape, uses=uses))
-    return result
+    return with_sums(result)
 
 
 def groups_of(inputs: Inputs) -> list[list[str]]:

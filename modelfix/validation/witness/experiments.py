@@ -91,7 +91,9 @@ class Experiments:
         values: Arrays = []
         for place, (each, array) in enumerate(zip(inputs, sample.values, strict=True)):
             kept = (slice(start, start + length) if n in names else slice(None) for n in each.free)
-            part = np.array(array[tuple(kept)])
+            # A size that is a sum of others, as a mask's beside a cache, keeps its end.
+            ends = (..., *(slice(-size, None) if size else slice(0) for size in each.shape))
+            part = np.array(array[tuple(kept)])[ends]
             if sampler.roles[place] == "length":
                 part = np.asarray(np.minimum(part, sampler.longest(inputs, place)), part.dtype)
             elif sampler.roles[place] == "geometry":

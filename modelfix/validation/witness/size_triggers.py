@@ -55,7 +55,7 @@ class SizeTrigger:
             n: size for n, size in sizes.items() if n not in names and roles[n] == roles[names[0]]
         }
         counted = range(1, min(max(4 * stride, 8) + 2, _MOST_COUNTED))
-        near = {own - 1, own + 1, passing - 1, passing + 1, *others.values()} - {0}
+        near = {own - 1, own + 1, passing - 1, passing + 1, *others.values()} - {-1, 0}
         known = fail(sorted({*near, *counted} - {own, passing})) | {own: True, passing: False}
         good, bad = ([v for v in sorted(known) if known[v] == side] for side in (False, True))
         # A threshold may lie between two sizes that were tried.

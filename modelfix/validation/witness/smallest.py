@@ -46,6 +46,9 @@ def find_witness(evidence: Evidence, cost: Cost) -> Witness:
     passing = min(ordinary, key=lambda each: _smaller_sizes(each, sizes))
     by_size = SizeTrigger(experiments, passing)
     usual = free_sizes(passing.recipe.inputs)
+    failing = [free_sizes(each.recipe.inputs) for each, fails in outcomes.items() if fails]
+    if empty := [name for name in sizes if not any(each[name] for each in failing)]:
+        return Witness(smallest, f"when {empty[0]} is 0")
     # The size is the cause if one kind of values keeps failing at it, and keeps passing at another.
     if (
         usual != sizes

@@ -29,11 +29,11 @@ class ValueTrigger:
             return f"when {name} is {str(values.tolist()).lower()}"
         if role == "mask":
             return f"when {name} {self._mask()}"
-        if role in ("text", "geometry") or not values.size:
+        if role in ("text", "geometry", "container") or not values.size:
             return f"for some values of {name}"
         if not np.isfinite(values).all():
             return f"when {name} holds {'NaN' if np.isnan(values).any() else 'infinity'}"
-        if role == "float" or (values % 1).any():
+        if role in ("float", "cache") or (values % 1).any():
             return f"{self._floats()} in {name}"
         noun = {"index": "ids", "length": "lengths"}.get(role, "values")
         return f"for {noun} {self._whole_numbers(role)} in {name}"

@@ -2,6 +2,7 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import count, pairwise
 from typing import Any
 
@@ -10,6 +11,8 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 from onnx.shape_inference import infer_shapes
 
 from modelfix.validation.child import Arrays
+
+_CONTAINERS = ("sequence_type", "map_type")
 
 
 class EditedModel:
@@ -49,6 +52,11 @@ class EditedModel:
         for each in _graphs(graph):
             for node in each.node:
                 node.input[:] = [fed.get(name, name) for name in node.input]
+        # A sequence or a map keeps its declared type: its sample is JSON text.
+        declared = {fed.get(info.name): deepcopy(info.type) for info in graph.input}
+        self._containers = {
+            name: kind for name, kind in declared.items() if kind.WhichOneof("value") in _CONTAINERS
+        }
         self._set_ends(sample, [*(fed.get(name, name) for name in wanted), *computed])
         self.results = [output.name for output in graph.output]
         self._mend_operators()
@@ -140,9 +148,16 @@ class EditedModel:
         for name, values in zip(self.fed_names, sample, strict=True):
             dtype = np.dtype(object) if values.dtype.kind == "U" else values.dtype
             code = helper.np_dtype_to_tensor_dtype(dtype)
-            graph.input.append(helper.make_tensor_value_info(name, code, values.shape))
+            kind = self._containers.get(name) or helper.make_tensor_type_proto(code, values.shape)
+            graph.input.append(helper.make_value_info(name, kind))
+        zip_maps = {node.output[0]: node for node in graph.node if node.op_type == "ZipMap"}
         for number, name in enumerate(results):
-            graph.node.add(op_type="Identity", input=[name], output=[f"result{number}"])
+            # No Identity takes the sequence of maps that a ZipMap gives.
+            if maker := zip_maps.get(name):
+                graph.node.add().CopyFrom(maker)
+                graph.node[-1].output[0] = f"result{number}"
+            else:
+                graph.node.add(op_type="Identity", input=[name], output=[f"result{number}"])
             graph.output.add(name=f"result{number}")
             self.declared[f"result{number}"] = self.declared.get(name, 0)
         nodes = _in_order(graph, range(len(graph.node) - len(results), len(graph.node)))

@@ -24,8 +24,8 @@ from onnx import (
 from onnx.external_data_helper import load_external_data_for_model
 
 from modelfix.validation.child import REJECTED, Arrays, ChildError
+from modelfix.validation.containers import as_array
 from modelfix.validation.references.onnx.lone_nodes import LoneNodes, oldest_common_opset
-from modelfix.validation.session import as_array
 
 Values = ChainMap[str, Any]
 
