@@ -280,10 +280,16 @@ class Builder:
         """
         body = Body([Tensor(self, shape, dtype) for shape, dtype in inputs])
         self._size_nodes.place(body.inputs)
-        with self.writing_to(body.steps), self._size_nodes.subgraph():
+        with self.inside(body):
             yield body
             # ONNX wants each output of a subgraph to be made inside it, and only once.
             body.outputs = [self.op("Identity", output) for output in body.outputs]
+
+    @contextmanager
+    def inside(self, body: Body) -> Iterator[None]:
+        """Put the nodes that are added in the block into a subgraph, after those that it has."""
+        with self.writing_to(body.steps), self._size_nodes.subgraph():
+            yield
 
     @contextmanager
     def writing_to(self, steps: list[Step]) -> Iterator[None]:

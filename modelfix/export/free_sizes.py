@@ -10,7 +10,8 @@ import numpy as np
 from modelfix.core.findings import listed
 from modelfix.core.interface import Feed, SampleInput, Uses
 from modelfix.export.builder import Builder
-from modelfix.export.sizes import Evaluation, Numbers, Shape, Size, SizeSpace
+from modelfix.export.program import multiplications
+from modelfix.export.sizes import Atom, Dim, Evaluation, Numbers, Shape, Size, SizeSpace
 from modelfix.export.solver import LARGEST_TRIED, Choice, Solver, Unknown
 
 # Sample sizes come down, where they can, until a run takes about a second.
@@ -41,6 +42,48 @@ class Sizes:
         """
         by_atom = [values.get(atom.label, 1) for atom in self.space.atoms]
         return Evaluation(self.space, by_atom.__getitem__)
+
+
+def settle_sizes(
+    onnx: Builder, solver: Solver, choice: Choice, feeds: Sequence[Feed], shapes: Sequence[Shape]
+) -> Sizes:
+    """Return the inputs' final shapes, given a trace at `shapes` and a valid choice of sizes.
+
+    Each free atom's label is its name. An axis stays dynamic if the solver finds a second valid
+    value for it, and the others are fixed. Axes that must be equal get one name.
+    """
+    space, work = onnx.space, multiplications(onnx.main)
+    choice = solver.within(choice, work, QUICK_MULTIPLICATIONS)
+    varied = solver.vary(choice, [*choice])
+    asked = {size for feed in feeds for size in feed.sizes or ()}
+    labels = {u: [space.atoms[number].label for number in u.atoms] for u in choice}
+    names = {
+        unknown: min(own, key=lambda label: label not in asked)
+        for unknown, own in labels.items()
+        if varied[unknown] != choice[unknown]
+    }
+
+    def settled(size: Dim) -> Dim:
+        if unknown := solver.unknown(size):
+            return space.size(Atom("free", names[unknown])) if unknown in names else choice[unknown]
+        return size
+
+    inputs = {
+        feed.name: (tuple(map(settled, shape)), feed.dtype or "float32")
+        for feed, shape in zip(feeds, shapes, strict=True)
+    }
+    choices = choice, varied
+    if solver.evaluation(choice).of(work)[0] > QUICK_MULTIPLICATIONS:
+        choices = solver.with_small_batches(choice, varied)
+    tried = [{name: each[u] for u, name in names.items()} for each in choices[: 1 + bool(names)]]
+    notes = limit_notes(solver, choice, names)
+    notes += (
+        f"{label} cannot vary: the model needs {choice[unknown]}"
+        for unknown, own in labels.items()
+        for label in own
+        if label in asked and unknown not in names
+    )
+    return Sizes(space, inputs, tried, notes)
 
 
 def sample_inputs(

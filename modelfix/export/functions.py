@@ -82,7 +82,7 @@ def pad(
     x: Tensor,
     before: Sequence[Dim],
     after: Sequence[Dim],
-    value: float = 0,
+    value: Operand = 0,
     mode: str = "constant",
 ) -> Tensor:
     """Return `x` with its last axes padded.

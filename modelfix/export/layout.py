@@ -32,7 +32,7 @@ _ALONG_AN_AXIS = frozenset(("Concat", "Split", "Softmax", "LogSoftmax"))
 _REDUCTIONS = frozenset(
     f"Reduce{kind}" for kind in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare")
 )
-_ANY_LAYOUT = _ELEMENTWISE | _ALONG_AN_AXIS | _REDUCTIONS | {"Pad", "Slice"}
+_ANY_LAYOUT = _ELEMENTWISE | _ALONG_AN_AXIS | _REDUCTIONS | {"Pad", "Slice", "Squeeze", "Unsqueeze"}
 _RESHAPES = frozenset(("Reshape", "Squeeze", "Unsqueeze"))
 
 
@@ -106,22 +106,30 @@ class _Mover:
         result_order = order
         if step.op in _ALONG_AN_AXIS:
             attributes["axis"] = order[attributes.get("axis", -1 if "max" in step.op else 0)]
-        elif step.op in _REDUCTIONS:
-            axes = _constant(inputs, 1) if inputs[1:] else attributes.get("axes")
-            if not axes:
+        elif step.op == "Unsqueeze":
+            if len(axes := _constant(inputs, 1) or []) != 1:
                 return False
-            gone = sorted(order[axis] for axis in axes)
+            # The new axis goes before the same neighbour as in the other layout.
+            place = (*order, len(order))[axes[0]]
+            inputs[1] = self._onnx.sizes([place])
+            shifted = [axis + (axis >= place) for axis in order]
+            result_order = (*shifted[: axes[0]], place, *shifted[axes[0] :])
+        elif step.op in _REDUCTIONS or step.op == "Squeeze":
+            reduced = _constant(inputs, 1) if inputs[1:] else attributes.get("axes")
+            if not reduced:
+                return False
+            gone = sorted(order[axis] for axis in reduced)
             if inputs[1:]:
                 inputs[1] = self._onnx.sizes(gone)
             else:
                 attributes["axes"] = gone
-            if not attributes.get("keepdims", 1):
+            if not attributes.get("keepdims", step.op != "Squeeze"):
                 kept = [axis for axis in order if axis not in gone]
                 result_order = tuple(map(sorted(kept).index, kept))
         elif step.op == "Slice":
-            if (axes := _constant(inputs, 3)) is None:
+            if (sliced := _constant(inputs, 3)) is None:
                 return False
-            inputs[3] = self._onnx.sizes([order[axis] for axis in axes])
+            inputs[3] = self._onnx.sizes([order[axis] for axis in sliced])
         elif step.op == "Pad":
             if not (pads := inputs[1]) or inputs[3:]:
                 return False

@@ -13,8 +13,9 @@ order of TensorFlow's registry, and their annotations say what the lowering is g
 The keyword-only parameters are the attributes. One that a node leaves out has TensorFlow's default,
 and a `Literal` lists the values that are covered. Strings are decoded, types are named as
 `Tensor.dtype` names them, and lists are tuples. The attributes that only repeat the types and the
-number of the inputs need no parameter. Three names are no attributes: `op` is the operator's name,
-`node` the node, and `subgraphs` its functions.
+number of the inputs need no parameter. Some names are no attributes: `op` is the operator's name,
+`node` the node, and `subgraphs` its functions. `earlier` gives the value of a tensor before the
+node, and `readers` the nodes that read a tensor.
 
 An operator can have several lowerings. The first that takes the inputs, and does not return
 `NotImplemented`, is used. A docstring states only limits, because docs/operators.md prints it so.
@@ -27,7 +28,7 @@ from functools import cache, cached_property
 from types import NoneType, UnionType
 from typing import Any, Literal, Protocol, TypeVar, Union, get_args, get_origin
 
-from modelfix.core.graph import Graph, Node
+from modelfix.core.graph import Graph, Node, Value
 from modelfix.export.arrays import Array
 from modelfix.export.sizes import Dim, Shape
 from modelfix.export.tensor import Misfit, Tensor, Unsupported
@@ -37,10 +38,12 @@ from modelfix.formats.tensorflow.operators.values import Complex, Operand, const
 
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
+Earlier = Callable[[Value], Operand]
+Readers = Callable[[Value], list[Node]]
 Argument = Operand | list[Operand]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-CONTEXT = ("op", "node", "subgraphs")
+CONTEXT = ("op", "node", "subgraphs", "earlier", "readers")
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "string": lambda value: value.decode(errors="replace"),
     "type": dtype_name,

@@ -7,8 +7,7 @@ from itertools import product
 
 from modelfix.core.graph import Graph, Node, Value, upstream
 from modelfix.core.interface import Feed
-from modelfix.export.free_sizes import QUICK_MULTIPLICATIONS, Sizes, limit_notes
-from modelfix.export.program import multiplications
+from modelfix.export.free_sizes import Sizes, settle_sizes
 from modelfix.export.sizes import Atom, Dim, Shape, SizeSpace
 from modelfix.export.solver import Choice, Solver
 from modelfix.export.tensor import Tensor
@@ -75,44 +74,13 @@ def search(tracer: Tracer, feeds: Sequence[Feed]) -> Attempt:
 
 
 def settle(tracer: Tracer, attempt: Attempt) -> tuple[Sizes, Trace]:
-    """Return the inputs' final shapes and the trace at those, given an attempt that fits.
-
-    An axis stays dynamic if the solver finds a second valid value for it. The others are fixed.
-    Axes that must be equal get one name.
-    """
-    solver, trace = attempt.solver, attempt.trace
-    space, work = trace.onnx.space, multiplications(trace.onnx.main)
-    choice = solver.within(attempt.choice, work, QUICK_MULTIPLICATIONS)
-    varied = solver.vary(choice, [*choice])
-    asked = {size for feed in attempt.feeds for size in feed.sizes or ()}
-    labels = {u: [space.atoms[number].label for number in u.atoms] for u in choice}
-    names = {
-        unknown: min(own, key=lambda label: label not in asked)
-        for unknown, own in labels.items()
-        if varied[unknown] != choice[unknown]
-    }
-
-    def settled(size: Dim) -> Dim:
-        if unknown := solver.unknown(size):
-            return space.size(Atom("free", names[unknown])) if unknown in names else choice[unknown]
-        return size
-
-    shapes = [tuple(map(settled, shape)) for shape in attempt.shapes]
+    """Return the inputs' final shapes and the trace at those, given an attempt that fits."""
+    feeds, trace = attempt.feeds, attempt.trace
+    sizes = settle_sizes(trace.onnx, attempt.solver, attempt.choice, feeds, attempt.shapes)
+    shapes = [sizes.inputs[feed.name][0] for feed in feeds]
     if shapes != attempt.shapes:
-        trace = tracer.trace(space, [*zip(attempt.feeds, shapes, strict=True)])
-    choices = choice, varied
-    if solver.evaluation(choice).of(work)[0] > QUICK_MULTIPLICATIONS:
-        choices = solver.with_small_batches(choice, varied)
-    tried = [{name: each[u] for u, name in names.items()} for each in choices[: 1 + bool(names)]]
-    notes = limit_notes(solver, choice, names)
-    notes += (
-        f"{label} cannot vary: the model needs {choice[unknown]}"
-        for unknown, own in labels.items()
-        for label in own
-        if label in asked and unknown not in names
-    )
-    pairs = zip(attempt.feeds, shapes, strict=True)
-    return Sizes(space, {f.name: (s, f.dtype or "") for f, s in pairs}, tried, notes), trace
+        trace = tracer.trace(sizes.space, [*zip(feeds, shapes, strict=True)])
+    return sizes, trace
 
 
 def _attempt(tracer: Tracer, feeds: Sequence[Feed], outlines: Sequence[Outline]) -> Attempt:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from modelfix.core.findings import shape_text
@@ -48,6 +48,8 @@ class Trace:
     faults: dict[Node, Misfit | Unsupported] = field(default_factory=dict)
     outputs: list[Tensor] = field(default_factory=list)
     first_misfit: int | None = None
+    # The graphs that are being lowered with their values, the innermost last.
+    scopes: list[tuple[Graph, dict[Node, list[Operand]]]] = field(default_factory=list)
     reached: set[Node] = field(default_factory=set)
 
 
@@ -63,6 +65,7 @@ class Tracer:
         self.opset_reason = ""
         self._is_stated = is_stated
         self._folder = Folder()
+        self._readers = cache(Graph.readers)
         self._calls: dict[Node, list[tuple[Lowering, dict[str, Any] | Unsupported]]] = {}
 
     def trace(self, space: SizeSpace, inputs: Sequence[tuple[Feed, Shape]]) -> Trace:
@@ -101,6 +104,19 @@ class Tracer:
         nodes = (node for node in every_node(self.graph) if node not in trace.reached)
         return (node for node in nodes if node.inputs and node not in trace.faults)
 
+    def _readers_of(self, graph: Graph, value: Value) -> list[Node]:
+        """Return the nodes that read a tensor. An Identity counts only where a graph ends."""
+        found, pending = [], [value]
+        for each in pending:
+            for node, slot in self._readers(graph)[each.node]:
+                if node.inputs[slot] != each:
+                    continue
+                if node.op == "Identity" and Value(node) not in graph.outputs:
+                    pending.append(Value(node))
+                else:
+                    found.append(node)
+        return found
+
     def _bound(self, node: Node) -> list[tuple[Lowering, dict[str, Any] | Unsupported]]:
         """Return a node's lowerings, each with its keyword arguments or with why it has none."""
         if node not in self._calls:
@@ -115,6 +131,7 @@ class Tracer:
     def _lower_all(self, trace: Trace, graph: Graph, values: dict[Node, list[Operand]]) -> None:
         """Lower every node whose inputs could be lowered, so that one run shows every fault."""
         onnx = trace.onnx
+        trace.scopes.append((graph, values))
         for position, node in enumerate(graph.nodes):
             if node in values or not all(value.node in values for value in node.inputs):
                 continue
@@ -130,6 +147,7 @@ class Tracer:
                 trace.faults[node] = error
                 if isinstance(error, Misfit) and trace.first_misfit is None:
                     trace.first_misfit = onnx.position
+        trace.scopes.pop()
 
     def _lower(self, trace: Trace, node: Node, inputs: list[Operand]) -> list[Operand]:
         onnx = trace.onnx
@@ -181,6 +199,10 @@ class Tracer:
                 continue
             if "subgraphs" in lowering.keywords:
                 keywords = keywords | {"subgraphs": [_Call(self, trace, g) for g in node.subgraphs]}
+            if "earlier" in lowering.keywords:
+                keywords = keywords | {"earlier": partial(_at, trace.scopes[-1][1])}
+            if "readers" in lowering.keywords:
+                keywords = keywords | {"readers": partial(self._readers_of, trace.scopes[-1][0])}
             outputs = _apply(trace.onnx, lowering, converted, keywords)
             if outputs is not None:
                 return outputs

@@ -58,7 +58,11 @@ def check(build, *arrays, free=None, share=None, opset=None, old=False, also=())
         model = b"".join(lowered.files("model")["model.onnx"])
         onnx.checker.check_model(model, full_check=True)
         runtime = session(model)
-        for sample in [arrays, *(also if axes is variants[-1] else ())]:
+        for given in [arrays, *(also if axes is variants[-1] else ())]:
+            sample = [
+                np.asarray(new, old.dtype if isinstance(new, list) else None)
+                for new, old in zip(given, arrays, strict=True)
+            ]
             want = _run_tensorflow(graph, dict(zip(inputs, sample, strict=True)), outputs)
             named = {f"x{n}": _as_text(np.asarray(x)) for n, x in enumerate(sample)}
             got = runtime.run(None, {each.name: named[each.name] for each in runtime.get_inputs()})
