@@ -101,6 +101,9 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     """Return the slices of `x` at `indices` along `axis`, as numpy's `take` does."""
     axis = x.axis(axis)
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if x.dtype == "str" and axis < x.rank - 1:  # onnxruntime copies only one string of a slice.
+        places = arange(x.onnx, x.count).reshape(x.shape)
+        return gather(x.flatten(), gather(places, indices, axis))
     return x.onnx.op("Gather", x, indices, shape=shape, axis=axis)
 
 

@@ -179,10 +179,6 @@ class Tensor:
         """Return the tensor broadcast to `shape`."""
         if tuple(shape) == self.shape:
             return self
-        if self.dtype == "str":  # onnxruntime's Expand loses strings.
-            x = self.reshape((1,) * (len(shape) - self.rank) + self.shape)
-            counts = [new // old if old else 1 for old, new in zip(x.shape, shape, strict=True)]
-            return self.onnx.op("Tile", x, self.onnx.sizes(counts), shape=shape)
         return self.onnx.op("Expand", self, self.onnx.sizes(shape), shape=shape)
 
     def like(self, operand: Operand) -> Tensor:

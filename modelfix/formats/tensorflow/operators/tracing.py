@@ -75,7 +75,7 @@ class Tracer:
             for feed, shape in inputs:
                 if feed.dtype in PLAIN_TYPES:
                     trace.values[feed.node] = [trace.onnx.input(feed.name, shape, feed.dtype)]
-            self._lower_all(trace, self.graph, trace.values)
+            self.lower_all(trace, self.graph, trace.values)
             self._take_outputs(trace)
             needed = [(e.opset, n.op) for n, e in trace.faults.items() if isinstance(e, NeedsOpset)]
             if self._is_stated or not needed:
@@ -128,7 +128,7 @@ class Tracer:
                     self._calls[node].append((lowering, error))
         return self._calls[node]
 
-    def _lower_all(self, trace: Trace, graph: Graph, values: dict[Node, list[Operand]]) -> None:
+    def lower_all(self, trace: Trace, graph: Graph, values: dict[Node, list[Operand]]) -> None:
         """Lower every node whose inputs could be lowered, so that one run shows every fault."""
         onnx = trace.onnx
         trace.scopes.append((graph, values))
@@ -220,7 +220,7 @@ class _Call:
         nodes, onnx = arguments_of(self.graph), self.trace.onnx
         values = {node: [each] for node, each in zip(nodes, arguments, strict=True)}
         outer = onnx.scope
-        self.tracer._lower_all(self.trace, self.graph, values)
+        self.tracer.lower_all(self.trace, self.graph, values)
         onnx.scope = outer
         if not all(value.node in values for value in self.graph.outputs):
             raise _Blocked

@@ -1,5 +1,6 @@
 """Turn the variables into constants, and what a run does to them into values."""
 
+import os
 from collections.abc import Iterator, Mapping
 
 from modelfix.core.faults import MISSING_WEIGHTS, UNSUPPORTED_OPERATOR, WRONG_OPTION
@@ -9,6 +10,7 @@ from modelfix.formats.tensorflow.faults import STATE_NOT_CARRIED, UNORDERED_STAT
 from modelfix.formats.tensorflow.graph.averages import shadows
 from modelfix.formats.tensorflow.graph.calls import drop_control_edges, every_node
 from modelfix.formats.tensorflow.graph.editing import become
+from modelfix.formats.tensorflow.graph.frames import make_functional
 from modelfix.formats.tensorflow.graph.kinds import VARIABLES
 from modelfix.formats.tensorflow.prepare.draft import Draft
 from modelfix.formats.tensorflow.prepare.freezing import freeze, retype
@@ -41,6 +43,8 @@ def settle_variables(draft: Draft) -> list[Finding]:
     plan.apply()
     retype(graph)
     draft.drop_dead_branches()
+    if os.environ.get("MODELFIX_OWN_LOWERINGS"):
+        make_functional(graph)
     drop_control_edges(graph)
     _drop_checks(graph)
     draft.tidy()

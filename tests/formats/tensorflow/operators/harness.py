@@ -16,6 +16,7 @@ from modelfix.core.interface import Feed, Fetch, Inference, Place
 from modelfix.core.options import Options
 from modelfix.export.sizes import Evaluation
 from modelfix.formats.tensorflow.graph.calls import drop_control_edges, expanded, prune
+from modelfix.formats.tensorflow.graph.frames import make_functional
 from modelfix.formats.tensorflow.graph.nodes import dtype_name, partial_shape
 from modelfix.formats.tensorflow.graph.protos import read_function, read_graph
 from modelfix.formats.tensorflow.operators import export, tracing
@@ -117,9 +118,10 @@ def _lowered(tf_graph, inputs, outputs, opset):
         feeds.append(Feed(node.name, node, Place(node.origin), dtype=node.dtype))
     fetches = [Fetch(value.node.name, value, Place(value.node.origin)) for value in graph.outputs]
     prune(graph)
-    drop_records(graph)
+    make_functional(graph)
     drop_control_edges(graph)
     prune(graph)
+    drop_records(graph)
     EXERCISED.update(node.op for each in graph.with_subgraphs() for node in each.nodes)
     options = Options(opset=opset, asked_opset=opset) if opset else Options()
     return export.lower(Inference(graph, feeds, fetches), options)
