@@ -82,6 +82,8 @@ class Builder:
         self.axis_names: dict[Dim, str] = {}
         # For each tensor of sorted indices: what was sorted, and along which axis.
         self.rankings: dict[Tensor, tuple[Tensor, int | None]] = {}
+        # For a sequence that is costly to compute: its last step, which is not.
+        self.last_steps: dict[Tensor, Tensor] = {}
         # For each input: the keys of the tables that it is looked up in.
         self.vocabularies: dict[str, list[str | int]] = {}
         # Where new nodes go.

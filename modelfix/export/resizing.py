@@ -39,6 +39,11 @@ def _scale(onnx: Builder, old: Dim, new: Dim, align_corners: bool) -> Tensor:
     return where(after > 1, (before - 1) / (after - 1), before)
 
 
+def _centres(onnx: Builder, count: Dim, are_at_halves: bool) -> Tensor:
+    numbers = arange(onnx, count, "float32")
+    return numbers + 0.5 if are_at_halves else numbers
+
+
 def _resampled(images: Tensor, size: Shape, taps: Taps) -> Tensor:
     images = images.cast("float32")
     for axis, old, new in _axes(images, size):
@@ -81,8 +86,7 @@ def nearest(images: Tensor, size: Shape, align_corners: bool, half_pixel_centers
         mode = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return _onnx_resize(images, size, mode="nearest", **mode)
     for axis, old, new in axes:
-        centres = arange(onnx, new, "float32") + (0.5 if half_pixel_centers else 0)
-        centres = centres * _scale(onnx, old, new, align_corners)
+        centres = _centres(onnx, new, half_pixel_centers) * _scale(onnx, old, new, align_corners)
         places = round_half_away(centres) if align_corners else centres.apply("Floor")
         images = gather(images, places.minimum(old - 1).cast("int64"), axis)
     return images
@@ -93,9 +97,8 @@ def bicubic(images: Tensor, size: Shape, align_corners: bool, half_pixel_centers
     onnx = images.onnx
 
     def taps(_: int, old: Dim, new: Dim) -> tuple[Tensor, Tensor]:
-        shift = 0.5 if half_pixel_centers else 0
-        centres = arange(onnx, new, "float32").unsqueeze(1) + shift
-        centres = centres * _scale(onnx, old, new, align_corners) - shift
+        centres = _centres(onnx, new, half_pixel_centers) * _scale(onnx, old, new, align_corners)
+        centres = (centres - 0.5 if half_pixel_centers else centres).unsqueeze(1)
         whole, offsets = centres.apply("Floor"), onnx.constant([-1, 0, 1, 2], "float32")
         fraction = ((centres - whole) * _CUBIC_STEPS).apply("Round") / _CUBIC_STEPS
         distance, places = (offsets - fraction).apply("Abs"), whole + offsets

@@ -39,8 +39,8 @@ PIPELINES = kinds("""
 """)
 # These turn files and records into numbers, which ONNX leaves to its caller.
 DECODERS = kinds("""
-    AudioSpectrogram DecodeBmp DecodeCSV DecodeGif DecodeImage DecodeJpeg DecodePng DecodeRaw
-    DecodeWav Mfcc ParseExample ParseExampleV2 ParseSingleExample
+    DecodeBmp DecodeCSV DecodeGif DecodeImage DecodeJpeg DecodePng DecodeRaw DecodeWav ParseExample
+    ParseExampleV2 ParseSingleExample
 """)
 # Their second and third inputs are the ends of a range.
 QUANTISERS = kinds("""

@@ -13,6 +13,8 @@ from modelfix.formats.tensorflow.graph.kinds import BRANCHES, DECODERS, PIPELINE
 from modelfix.formats.tensorflow.prepare.cutting import default_name
 from modelfix.formats.tensorflow.prepare.draft import Draft
 
+_AUDIO_FEATURES = frozenset(("AudioSpectrogram", "Mfcc"))
+
 
 def cut_at_inputs(draft: Draft) -> None:
     """Apply `--set`, and cut the graph at the named inputs and after pipelines and decoders.
@@ -46,7 +48,7 @@ def _cut_after_pipelines(draft: Draft) -> None:
             pending += fresh
             seen.update(fresh)
     _refuse_to_skip_inputs(draft, cuts)
-    if decoders := sorted({value.node.op for value in cuts} & DECODERS):
+    if decoders := sorted({value.node.op for value in cuts} & (DECODERS | _AUDIO_FEATURES)):
         draft.notes.append(f"The export starts after {listed(decoders)}, which its caller must do")
     draft.cutter.open(dict(sorted(cuts.items(), key=lambda cut: cut[1].name)))
 
@@ -71,13 +73,21 @@ def _entrances(graph: Graph) -> set[Node]:
     """Return the nodes where data enters from a queue, an iterator or a decoder.
 
     A strategy's iterator ends in a branch between the next batch and an empty one, which counts
-    too.
+    too. So do the audio features that come straight from a decoder.
     """
     chosen = downstream(graph, (node for node in graph.nodes if node.op == "OptionalHasValue"))
     sides = {node: with_bodies([node]) for node in chosen if node.op in BRANCHES}
     sides |= {node: (v.node for v in node.inputs) for node in chosen if node.op == "Merge"}
     choices = {node for node, inner in sides.items() if any(n.op in PIPELINES for n in inner)}
-    return choices.union(node for node in graph.nodes if node.op in PIPELINES | DECODERS)
+    entrances = choices.union(node for node in graph.nodes if node.op in PIPELINES | DECODERS)
+    for node in graph.nodes:
+        if node.op in _AUDIO_FEATURES and _decodes(node.inputs[0].node, entrances):
+            entrances.add(node)
+    return entrances
+
+
+def _decodes(node: Node, entrances: set[Node]) -> bool:
+    return node in entrances and node.op in DECODERS | _AUDIO_FEATURES
 
 
 def settle_defaults(draft: Draft) -> None:

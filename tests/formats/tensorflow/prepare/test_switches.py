@@ -283,8 +283,6 @@ def test_a_read_is_copied_if_the_assign_is_computed_from_it():
 
 def test_an_input_that_was_named_is_never_skipped():
     with frozen():
-        spectrum = tf.raw_ops.AudioSpectrogram(
-            input=data(64, 1), window_size=16, stride=8, name="s"
-        )
-        tf.negative(spectrum, name="y")
+        samples = tf.raw_ops.DecodeWav(contents=data(dtype=tf.string), name="s").audio
+        tf.negative(samples, name="y")
     assert "pass --input s" in refusal("model.pb", "unsupported-operator", inputs=["x"])
