@@ -6,6 +6,7 @@ from pathlib import Path
 
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.graph import Graph, Node
+from modelfix.core.links import is_foreign
 from modelfix.formats.tensorflow import faults
 from modelfix.formats.tensorflow.graph.calls import every_node, outer_values
 from modelfix.formats.tensorflow.graph.constants import Array, Constants
@@ -30,7 +31,7 @@ class Tables:
     """
 
     def __init__(self, model: TensorFlowModel, graph: Graph, copies: Mapping[Node, Node]) -> None:
-        self._folder = model.path if model.path.is_dir() else model.path.parent
+        self._graph_file = model.sources()[0].absolute()
         self._contents: dict[str, tuple[Array, Array]] = {}
         self._files: dict[str, tuple[Node, Node, str]] = {}
         assets = {copies[node]: name for node, name in _assets(model)}
@@ -73,19 +74,20 @@ class Tables:
             message = f"{table.name} is filled from {name}, which {cause}\n{remedy}"
             return Refusal(faults.VOCABULARY_FILE.unfixed(message, [fill.name]))
 
-        path = Path(os.path.realpath(self._folder / name))
-        if not path.is_relative_to(self._folder.resolve()):
+        folder = self._graph_file.parent
+        path = folder / name
+        if not path.is_relative_to(folder) or is_foreign(path, self._graph_file):
             remedy = "Save it as a SavedModel's asset, or export the part after it with --input"
             raise refusal("lies outside the model's folder", remedy)
         if not path.is_file():
-            raise refusal("is missing", f"Put the file at {self._folder / name}")
+            raise refusal("is missing", f"Put the file at {path}")
         keys, values = (tf.as_dtype(attribute(table, key)) for key in ("key_dtype", "value_dtype"))
         stated = {key: attribute(fill, key) for key in _FILE_ATTRIBUTES}
         try:
             with module("python.eager.context").eager_mode():
                 handle = tf.raw_ops.AnonymousHashTable(key_dtype=keys, value_dtype=values)
                 read = tf.raw_ops.InitializeTableFromTextFileV2
-                read(table_handle=handle, filename=str(path), **stated)
+                read(table_handle=handle, filename=os.fsencode(path), **stated)
                 found = tf.raw_ops.LookupTableExportV2(
                     table_handle=handle, Tkeys=keys, Tvalues=values
                 )

@@ -43,7 +43,7 @@ class CutGraph:
             names[:] = [meant.get(name, name) for name in names]
         self.fetches = [*outputs, *inner]
         self._read_handles()
-        embed_vocabularies(graph_def, Path(job["graph"]).parent, files.assets())
+        embed_vocabularies(graph_def, Path(job["graph"]), files.assets())
         self.table_fills = self._fills()
         self.main_op = self._if_it_writes(files.main_op)
         self.initializers: list[str] = []

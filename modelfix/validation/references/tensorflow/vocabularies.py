@@ -8,11 +8,12 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
+from modelfix.core.links import is_foreign
 from modelfix.validation.references.tensorflow.scopes import PASSING, Scope, data_inputs, scopes
 
 
-def embed_vocabularies(graph_def: Any, folder: Path, assets: Mapping[str, str]) -> None:
-    """Turn each node that fills a table from a file in `folder` into one that imports constants.
+def embed_vocabularies(graph_def: Any, graph_file: Path, assets: Mapping[str, str]) -> None:
+    """Turn each node that fills a table from a file in the graph's folder into one of constants.
 
     `assets` gives the file for each node that a SavedModel's loader feeds one. A node whose file
     lies elsewhere stays as it is, and is never run.
@@ -23,7 +24,7 @@ def embed_vocabularies(graph_def: Any, folder: Path, assets: Mapping[str, str]) 
             if not node.op.startswith("InitializeTableFromTextFile"):
                 continue
             tables, files = ([*_origins(every, scope, each)] for each in data_inputs(node))
-            paths = {_path(each, folder, assets) for each in files}
+            paths = {_path(each, graph_file.absolute(), assets) for each in files}
             if len(paths) == 1 and (path := paths.pop()) and tables[0].op.startswith("HashTable"):
                 _import_constants(scope, node, _entries(node, tables[0], path))
 
@@ -45,16 +46,17 @@ def _origins(every: list[Scope], scope: Scope, reference: str) -> Iterator[Any]:
         yield node
 
 
-def _path(node: Any, folder: Path, assets: Mapping[str, str]) -> Path | None:
-    """Return the file that a node names, or None unless that is a plain file inside `folder`."""
+def _path(node: Any, graph_file: Path, assets: Mapping[str, str]) -> Path | None:
+    """Return the file that a node names, or None unless that is a file in the model's folder."""
+    folder = graph_file.parent
     if node.name in assets:
         path = folder / "assets" / assets[node.name]
     elif node.op == "Const":
         path = folder / os.fsdecode(tf.make_ndarray(node.attr["value"].tensor).item())
     else:
         return None
-    real = Path(os.path.realpath(path))
-    return real if Path(os.path.realpath(folder)) in real.parents and real.is_file() else None
+    is_own = folder in path.parents and not is_foreign(path, graph_file)
+    return path if is_own and path.is_file() else None
 
 
 def _entries(node: Any, table: Any, path: Path) -> list[Any]:
@@ -63,7 +65,9 @@ def _entries(node: Any, table: Any, path: Path) -> list[Any]:
     stated = {key: x.s or x.i for key, x in node.attr.items() if not key.startswith("_")}
     with context.eager_mode():
         handle = tf.raw_ops.AnonymousHashTable(key_dtype=keys, value_dtype=values)
-        tf.raw_ops.InitializeTableFromTextFileV2(table_handle=handle, filename=str(path), **stated)
+        tf.raw_ops.InitializeTableFromTextFileV2(
+            table_handle=handle, filename=bytes(path), **stated
+        )
         found = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
         return [tf.make_tensor_proto(each.numpy(), each.dtype) for each in found]
 
