@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 # Frameworks keep some memory for every graph that they have seen.
 CALLS_PER_WORKER = 100
 
-# tf2onnx walks sets of names, and the same input is to give the same bytes.
+# Sets of names have one order then, and the same input is to give the same bytes.
 _VARIABLES = {"PYTHONHASHSEED": "0", "ORT_DISABLE_TELEMETRY": "1"}
 _READY = b"modelfix is ready\n"
 

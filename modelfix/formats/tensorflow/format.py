@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -77,11 +76,7 @@ class TensorFlowFormat(Format):
         ):
             return None, []
         try:
-            if os.environ.get("MODELFIX_OWN_LOWERINGS"):
-                from modelfix.formats.tensorflow.operators import export
-
-                return export.lower(inference, options), []
-            return lower(inference, options.opset), []
+            return lower(inference, options), []
         except Refusal as refusal:
             return None, [*refusal.findings]
 

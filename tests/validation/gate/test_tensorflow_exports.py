@@ -1,11 +1,13 @@
-"""Exports by tf2onnx, which renames, transposes and fuses, against their TensorFlow sources."""
+"""Exports that are renamed, transposed and fused, against their TensorFlow sources."""
 
 from pathlib import Path
 
+import onnx
+import onnxruntime
 import pytest
 
 from tests.onnx_support import failure, gate, write
-from tests.support import normal
+from tests.support import normal, repair
 
 pytestmark = pytest.mark.usefixtures("in_one_process")
 
@@ -37,10 +39,29 @@ def frozen(tf, spoiled=None):
     return graph.as_graph_def()
 
 
-def export(graph_def, outputs=("scores:0",), **how):
-    from tf2onnx.convert import from_graph_def
+def export(graph_def, outputs=("scores",), names=None):
+    """onnxruntime fuses the layers of modelfix's export, and the inner tensors lose their names."""
+    Path("other.pb").write_bytes(graph_def.SerializeToString())
+    (path,) = (f for f in repair("other.pb", outputs=outputs).files if f.endswith(".onnx"))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = "fused.onnx"
+    onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    model = onnx.load("fused.onnx")
+    graph = model.graph
+    assert "BatchNormalization" not in [node.op_type for node in graph.node]
+    names = {**(names or {name: f"{name}:0" for name in ("x", *outputs)})}
 
-    return write(from_graph_def(graph_def, None, ["x:0"], list(outputs), opset=15, **how)[0])
+    def renamed(name):
+        return names.setdefault(name, f"t{len(names)}")
+
+    del graph.value_info[:], model.opset_import[1:]
+    for each in (*graph.input, *graph.output, *graph.initializer):
+        each.name = renamed(each.name)
+    for node in graph.node:
+        node.input[:], node.output[:] = map(renamed, node.input), map(renamed, node.output)
+        node.name = node.output[0]
+    return write(model)
 
 
 def saved_model(tf):
@@ -51,7 +72,7 @@ def saved_model(tf):
     tf.saved_model.save(module, "saved", tf.function(lambda x: inner(x), input_signature=[image]))
 
 
-KEYS = {"x:0": "image", "scores:0": "scores", "map:0": "map"}
+KEYS = {"x": "image", "scores": "scores", "map": "map"}
 
 
 @pytest.mark.parametrize("spoiled", [0, 2])
@@ -63,11 +84,11 @@ def test_one_percent_in_one_convolution_of_a_frozen_graph(tf, spoiled):
 
 def test_a_saved_model_states_its_outputs_in_no_order(tf):
     def against_it(outputs, spoiled=None):
-        return gate(export(frozen(tf, spoiled), outputs, tensors_to_rename=KEYS), against="saved")
+        return gate(export(frozen(tf, spoiled), outputs, KEYS), against="saved")
 
     saved_model(tf)
-    report = against_it(["scores:0", "map:0"])
+    report = against_it(["scores", "map"])
     assert (report.verdict, report.export.notes) == ("verified", ())
-    assert "number 2, map" in failure(against_it(["scores:0"]), "interface-mismatch")
-    start = against_it(["map:0", "scores:0"], spoiled=1).validation.first_divergence
+    assert "number 2, map" in failure(against_it(["scores"]), "interface-mismatch")
+    start = against_it(["map", "scores"], spoiled=1).validation.first_divergence
     assert (start.node.endswith("/block1/conv"), start.op) == (True, "Conv2D")

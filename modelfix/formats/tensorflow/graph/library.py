@@ -16,10 +16,10 @@ from modelfix.core.imports import import_quickly
 @cache
 def tensorflow() -> Any:
     """Import and return TensorFlow. Refuse if it is missing, or would crash with this numpy."""
-    if not find_spec("tensorflow") or not find_spec("tf2onnx"):
+    if not find_spec("tensorflow"):
         message = (
-            "this is a TensorFlow model, and TensorFlow or tf2onnx is not installed\n"
-            "Install the extra `tensorflow`, or run: pip install tensorflow 'tf2onnx==1.17.*'"
+            "this is a TensorFlow model, and TensorFlow is not installed\n"
+            "Install the extra `tensorflow`, or run: pip install tensorflow"
         )
         raise Refusal(NOT_A_MODEL.unfixed(message))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

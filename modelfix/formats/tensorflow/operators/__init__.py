@@ -1,171 +1,123 @@
-"""Export a prepared TensorFlow graph to ONNX. tf2onnx is used only to lower the operators.
+"""Lower a prepared TensorFlow graph to ONNX, with as many dynamic axes as the graph allows.
 
-Before it runs, `rewrites` simplifies the graph, `source` makes a `GraphDef` of it, `sizes` finds
-the input shapes, and `kernels` sets the large weights aside. `converter` calls tf2onnx, and
-`naming` makes its result reproducible. `uses` tells validation how the graph uses its inputs.
+`families` holds the lowerings, `registry` their table, and `values` what they compute with.
+`tracing` runs them over a graph, and `folding` computes what needs no data. `search` finds input
+shapes that fit. `refusals` explains why a graph cannot be exported.
 """
 
-import math
-from collections.abc import Iterable
-from copy import deepcopy
-from importlib.metadata import version
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, partial
 
 import numpy as np
-import onnx
 
-from modelfix.core.faults import INPUT_SHAPE, UNSUPPORTED_ATTRIBUTE, WRONG_OPTION
+from modelfix.core.faults import INPUT_SHAPE
 from modelfix.core.findings import Refusal
-from modelfix.core.graph import Graph, Node, Value
-from modelfix.core.interface import Feed, Inference, Lowered, Place, Probe, SampleInput
-from modelfix.core.onnx_protos import all_graphs, describe
+from modelfix.core.graph import Graph, Value
+from modelfix.core.interface import Inference, Lowered, Place, Probe, SampleInput
+from modelfix.core.options import Options
 from modelfix.core.results import Export
-from modelfix.export.writer import EMBEDDED_BYTES_LIMIT, streamed_files
-from modelfix.formats.tensorflow.graph.calls import every_node
-from modelfix.formats.tensorflow.graph.editing import Editor, become, put_in_order
-from modelfix.formats.tensorflow.graph.nodes import attribute, type_of
-from modelfix.formats.tensorflow.graph.shapes import ShapeError, imported, set_input_shapes
-from modelfix.formats.tensorflow.operators.converter import LATEST_OPSET, convert
-from modelfix.formats.tensorflow.operators.kernels import Kernel, set_aside, split_off, take_back
-from modelfix.formats.tensorflow.operators.naming import settle_names
-from modelfix.formats.tensorflow.operators.rewrites import simplify
-from modelfix.formats.tensorflow.operators.sizes import Interface, find_interface
-from modelfix.formats.tensorflow.operators.source import graph_def_of, large_values
-from modelfix.formats.tensorflow.operators.uses import decided_values, uses_of
+from modelfix.export.free_sizes import sample_inputs
+from modelfix.export.layout import View, settle_layout
+from modelfix.export.program import Program, describe, finish, multiplications
+from modelfix.export.sizes import Evaluation, product
+from modelfix.export.tensor import Tensor
+from modelfix.formats.tensorflow.operators import refusals
+from modelfix.formats.tensorflow.operators.families import LOWERINGS
+from modelfix.formats.tensorflow.operators.search import search, settle
+from modelfix.formats.tensorflow.operators.tracing import Trace, Tracer
 
 
-def lower(inference: Inference, opset: int) -> Lowered:
+def lower(inference: Inference, options: Options) -> Lowered:
     """Return the ONNX export of `inference`, or raise `Refusal`. This edits `inference.graph`."""
-    if opset > LATEST_OPSET:
-        message = f"--opset {opset}: tf2onnx goes up to {LATEST_OPSET}\nChoose that, or a lower one"
-        raise Refusal(WRONG_OPTION.unfixed(message))
-    graph, count = inference.graph, len(inference.fetches)
-    feeds = [feed for feed in inference.feeds if feed.constant is None]
-    readers = graph.readers()
-    uses = {feed.node: uses_of(feed.node, readers) for feed in feeds}
-    decided = [*dict.fromkeys(decided_values(graph, [feed.node for feed in feeds]))]
-    places = [Place(v.node.origin, v.port) for v in decided if v.node.origin]
-    operators = [value.node.op for value in decided]
-    # Make these tensors outputs for now, so that tf2onnx's optimizer keeps their names and layouts.
-    editor = Editor(graph)
-    graph.outputs += (
-        become(editor.add(Node("", f"{value.node.name}/decided")), "Identity", value)
-        for value in decided
-    )
-    simplify(graph)
-    put_in_order(graph, [*(feed.node for feed in feeds), *(value.node for value in graph.outputs)])
-    graph_def = graph_def_of(graph)
-    interface = find_interface(graph, graph_def, feeds)
-
-    model, kernels = _converted(graph, graph_def, feeds, interface, opset)
-    names = [f"{value.node.name}:0" for value in graph.outputs]
-    taken = {feed.name for feed in feeds}
-    wanted = {f"{feed.node.name}:0": feed.name for feed in feeds}
-    for name, fetch in zip(names, inference.fetches, strict=False):
-        wanted[name] = f"{fetch.name}_output" if fetch.name in taken else fetch.name
-    renamed = settle_names(model.graph, wanted)
-    weights = split_off(model.graph, {renamed[n]: k for n, k in kernels.items() if n in renamed})
-    del model.graph.output[count:], graph.outputs[count:]
-    _declare(model, feeds, interface, graph.outputs)
-
-    probes = [
-        Probe(name, place, op, True, 0)
-        for name, place, op in zip(names[count:], places, operators, strict=True)
-    ]
-    samples = [
-        [
-            SampleInput(
-                feed,
-                shapes[feed.node],
-                feed.dtype or "",
-                tuple(uses[feed.node][0]),
-                tuple(uses[feed.node][1]),
-                tuple(n if isinstance(n, str) else None for n in interface.declared[feed.node]),
-                is_settled=True,
-            )
-            if feed.constant is None
-            else SampleInput(feed, np.shape(feed.constant), feed.dtype or "")
-            for feed in inference.feeds
-        ]
-        for shapes in interface.samples
-    ]
-    inputs, outputs = (
-        tuple(map(describe, side)) for side in (model.graph.input, model.graph.output)
-    )
-    export = Export(opset, inputs, outputs, tuple(inference.notes))
-
-    def files(name: str) -> dict[str, Iterable[bytes]]:
-        shell, body = deepcopy(model), deepcopy(model.graph)
-        shell.ClearField("graph")
-        body.name = name
-        return streamed_files(shell, body, weights, name)
-
-    return Lowered(export, files, samples, probes, 0)
-
-
-def _check_size(constants: list[Node]) -> None:
-    """Raise `Refusal` if the constants that tf2onnx must hold are too large for one protobuf."""
-    total = sum(
-        math.prod(each.size for each in attribute(node, "value").tensor_shape.dim)
-        * type_of(Value(node)).size
-        for node in constants
-    )
-    if total > EMBEDDED_BYTES_LIMIT:
-        message = (
-            f"tf2onnx would hold {total:,} bytes, and the limit is {EMBEDDED_BYTES_LIMIT:,}\n"
-            "Export the model in parts, with --input and --output"
-        )
-        raise Refusal(UNSUPPORTED_ATTRIBUTE.unfixed(message))
-
-
-def _converted(
-    graph: Graph, graph_def: Any, feeds: list[Feed], interface: Interface, opset: int
-) -> tuple[onnx.ModelProto, dict[str, Kernel]]:
-    """Return tf2onnx's model, and the large weights that were kept from it, by tensor name."""
-    declared = {
-        node: tuple(size if isinstance(size, int) else None for size in sizes)
-        for node, sizes in interface.declared.items()
-    }
-    set_input_shapes(graph_def, declared)
-    kernels = set_aside(graph, graph_def)
-    held = [n for n in every_node(graph) if n.op == "Const" and f"{n.name}:0" not in kernels]
-    _check_size(held)
     try:
-        tf_graph = imported(graph_def)
-    except ShapeError as error:
-        raise Refusal(INPUT_SHAPE.unfixed(f"TensorFlow rejects the graph\n{error}")) from None
-    lookups = {node.name: node for node in every_node(graph) if "_table" in node.attributes}
-    inputs = [*(f"{feed.node.name}:0" for feed in feeds), *kernels]
-    outputs = [f"{value.node.name}:0" for value in graph.outputs]
-    model = convert(tf_graph, large_values(held), lookups, (inputs, outputs), opset)
-    return model, take_back(model.graph, kernels)
+        return _lower(inference, options)
+    except OverflowError:
+        message = (
+            "a tensor would have more values than 64 bits can count\n"
+            "Check the sizes given with --input, and those in the graph's constants"
+        )
+        raise Refusal(INPUT_SHAPE.unfixed(message)) from None
 
 
-def _declare(
-    model: onnx.ModelProto, feeds: list[Feed], interface: Interface, ends: list[Value]
-) -> None:
-    """Set the model's producer and the shapes of its inputs and outputs. Drop unused opsets."""
-    graph = model.graph
-    model.producer_name, model.producer_version = "modelfix", version("modelfix")
-    nodes = (node for each in (graph, *all_graphs(graph.node)) for node in each.node)
-    domains = {"", *(node.domain for node in nodes)}
-    model.opset_import.sort(key=lambda each: each.domain not in domains)
-    del model.opset_import[len(domains) :]
-    # An output's recorded sizes may stem from other input sizes, so only its rank is used.
-    ranks = (node.shape and (None,) * len(node.shape) for node, _ in ends)
-    shapes = [
-        rank if new is None else new for new, rank in zip(interface.outputs, ranks, strict=False)
-    ]
-    sides = [
-        *zip(graph.input, (interface.declared[feed.node] for feed in feeds), strict=True),
-        *zip(graph.output, shapes, strict=True),
-    ]
-    for info, sizes in sides:
-        tensor = info.type.tensor_type
-        if sizes is not None:
-            info.CopyFrom(onnx.helper.make_tensor_value_info(info.name, tensor.elem_type, sizes))
-        elif not tensor.HasField("shape"):
-            message = (
-                f"the rank of {info.name} is unknown\nGive each input's shape: --input NAME=DIMS"
-            )
-            raise Refusal(INPUT_SHAPE.unfixed(message, [info.name]))
+def _lower(inference: Inference, options: Options) -> Lowered:
+    graph = inference.graph
+    feeds = [feed for feed in inference.feeds if feed.constant is None]
+    tracer = Tracer(graph, options.opset, is_stated=options.asked_opset is not None)
+    attempt = search(tracer, feeds)
+    if attempt.stop is not None:
+        findings = refusals.unsupported_findings(graph, tracer.refused(attempt.trace))
+        raise Refusal(*findings, refusals.shape_finding(tracer, attempt))
+    sizes, trace = settle(tracer, attempt)
+    if refused := tracer.refused(trace):
+        raise Refusal(*refusals.unsupported_findings(graph, refused))
+    if trace.faults:
+        raise Refusal(refusals.shape_finding(tracer, attempt))
+
+    taken = {feed.name for feed in feeds}
+    names = (f"{f.name}_output" if f.name in taken else f.name for f in inference.fetches)
+    views = settle_layout(trace.onnx)
+    program = finish(trace.onnx, [*zip(names, trace.outputs, strict=True)])
+    evaluations, samples = sizes.evaluations(), []
+    for values in evaluations:
+        fed = iter(sample_inputs(feeds, sizes, trace.onnx, values))
+        samples.append(
+            [
+                next(fed)
+                if feed.constant is None
+                else SampleInput(feed, np.shape(feed.constant), feed.dtype or "")
+                for feed in inference.feeds
+            ]
+        )
+    notes = [*inference.notes, *sizes.notes]
+    if tracer.opset > options.opset:
+        notes.append(f"Took opset {tracer.opset}, which {tracer.opset_reason} needs")
+    inputs, outputs = (tuple(map(describe, s)) for s in (program.main.inputs, program.main.outputs))
+    return Lowered(
+        Export(tracer.opset, inputs, outputs, tuple(notes)),
+        partial(_files, program),
+        samples,
+        [*_probes(graph, trace, program, views, evaluations[-1])],
+        int(evaluations[0].of(multiplications(program.main))[0]),
+    )
+
+
+def _files(program: Program, name: str) -> dict[str, Iterable[bytes]]:
+    from modelfix.export.writer import onnx_files
+
+    return onnx_files(program, name)
+
+
+def _probes(
+    graph: Graph, trace: Trace, program: Program, views: Mapping[Tensor, View], sizes: Evaluation
+) -> Iterator[Probe]:
+    """Yield the computed tensors that validation can compare with the source's."""
+    decided = {
+        id(trace.values[value.node][value.port])
+        for node in graph.nodes
+        for value in node.inputs[: _decisive_inputs(node.op)]
+    }
+    read = {value for node in graph.nodes for value in node.inputs}
+    value_count = cache(lambda shape: int(sizes.of(product(shape))[0]))
+    seen = set()
+    for node in graph.nodes:
+        for port, x in enumerate(trace.values[node] if node.origin else ()):
+            if not isinstance(x, Tensor) or Value(node, port) not in read or x in seen:
+                continue
+            seen.add(x)
+            base, order = (x, None) if x in program.computed else views.get(x, (x, None))
+            if node.origin and base in program.computed and x.dtype != "str":
+                ranked = trace.onnx.rankings.get(x)
+                yield Probe(
+                    base.name,
+                    Place(node.origin, port),
+                    node.op,
+                    decisive=(id(x) in decided and x.is_float) or bool(ranked),
+                    value_count=value_count(x.shape),
+                    ranks=(ranked[0].name, ranked[1]) if ranked else None,
+                    axes=order,
+                )
+
+
+@cache
+def _decisive_inputs(op: str) -> int:
+    return max((lowering.decisive for lowering in LOWERINGS.get(op, ())), default=0)

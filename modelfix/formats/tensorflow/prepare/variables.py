@@ -1,6 +1,5 @@
 """Turn the variables into constants, and what a run does to them into values."""
 
-import os
 from collections.abc import Iterator, Mapping
 
 from modelfix.core.faults import MISSING_WEIGHTS, UNSUPPORTED_OPERATOR, WRONG_OPTION
@@ -43,8 +42,7 @@ def settle_variables(draft: Draft) -> list[Finding]:
     plan.apply()
     retype(graph)
     draft.drop_dead_branches()
-    if os.environ.get("MODELFIX_OWN_LOWERINGS"):
-        make_functional(graph)
+    make_functional(graph)
     drop_control_edges(graph)
     _drop_checks(graph)
     draft.tidy()

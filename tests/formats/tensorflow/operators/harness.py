@@ -19,7 +19,7 @@ from modelfix.formats.tensorflow.graph.calls import drop_control_edges, expanded
 from modelfix.formats.tensorflow.graph.frames import make_functional
 from modelfix.formats.tensorflow.graph.nodes import dtype_name, partial_shape
 from modelfix.formats.tensorflow.graph.protos import read_function, read_graph
-from modelfix.formats.tensorflow.operators import export, tracing
+from modelfix.formats.tensorflow.operators import lower, tracing
 from modelfix.formats.tensorflow.prepare.records import drop_records
 from tests.support import session
 from tests.tensorflow_support import old_control_flow, tf, v1
@@ -124,7 +124,7 @@ def _lowered(tf_graph, inputs, outputs, opset):
     drop_records(graph)
     EXERCISED.update(node.op for each in graph.with_subgraphs() for node in each.nodes)
     options = Options(opset=opset, asked_opset=opset) if opset else Options()
-    return export.lower(Inference(graph, feeds, fetches), options)
+    return lower(Inference(graph, feeds, fetches), options)
 
 
 def _run_tensorflow(graph, feeds, outputs):

@@ -1,4 +1,5 @@
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,8 @@ import onnx
 import pytest
 
 import modelfix
-from modelfix.formats.tensorflow.operators import rewrites
+from modelfix.export.tensor import Tensor
+from modelfix.formats.tensorflow.operators.families import LOWERINGS
 from tests.support import assert_agree, normal, refusal, repair, run_onnx
 from tests.tensorflow_support import (
     META,
@@ -25,39 +27,6 @@ from tests.tensorflow_support import (
 )
 
 pytestmark = pytest.mark.usefixtures("in_one_process")
-VALUES = np.concatenate(
-    [normal(5000) * 3, np.linspace(-7, 7, 2801, dtype="float32"), [1e-9]]
-).astype("float32")
-QUANT = tf.quantization
-
-OPERATORS = {
-    "inv": lambda x: tf.raw_ops.Inv(x=tf.abs(x) + 1),
-    "log1p": lambda x: tf.math.log1p(tf.abs(x)) / (tf.abs(x) + 1e-12),
-    "expm1": lambda x: tf.math.expm1(x / 4) / (tf.abs(x) + 1e-12),
-    "where": lambda x: tf.where(x > 0, tf.sqrt(x), x),
-    "short maximum": lambda x: tf.reduce_max(tf.cast(x * 9, tf.int16), keepdims=True),
-    "mod": lambda x: tf.raw_ops.Mod(x=tf.cast(x * 9, tf.int32), y=-4),
-    "rank": lambda x: tf.raw_ops.Rank(input=x),
-    "shapes": lambda x: tf.concat(tf.raw_ops.ShapeN(input=[x, x[1:]]), 0),
-    "l2": tf.nn.l2_loss,
-    "snapshot": lambda x: tf.raw_ops.Snapshot(input=x),
-    "buckets": lambda x: tf.raw_ops.Bucketize(input=x, boundaries=[-1.0, 0.0, 2.5]),
-    "one hot": lambda x: tf.one_hot(tf.cast(x, tf.int64), 4),
-    "quant": lambda x: QUANT.fake_quant_with_min_max_args(x, -3.3, 6.1),
-    "quant narrow": lambda x: QUANT.fake_quant_with_min_max_vars(x, 0.1, 5.0, 4, True),
-    "quant empty": lambda x: QUANT.fake_quant_with_min_max_vars(x, 0.0, 0.0),
-    "quant channels": lambda x: QUANT.fake_quant_with_min_max_vars_per_channel(
-        tf.reshape(x, [-1, 2]), [-1.0, -6.0], [6.0, -1.0]
-    ),
-}
-
-
-@pytest.mark.parametrize("name", OPERATORS)
-def test_a_rewritten_operator_agrees_with_tensorflow(name):
-    with frozen():
-        tf.identity(OPERATORS[name](data(None)), name="y")
-    want = OPERATORS[name](tf.constant(VALUES)).numpy()
-    assert_agree(run_onnx(repair("model.pb", outputs=["y"]), x=VALUES), [np.asarray(want)])
 
 
 def test_the_first_batch_norm_operator():
@@ -159,7 +128,7 @@ def test_sizes_that_do_not_fit_are_refused():
     assert "rank" in refusal(META, "input-shape", inputs=["x=2,3,1"])
 
 
-def test_what_tf2onnx_only_logs_is_refused_and_the_repair_is_written():
+def test_an_operator_without_a_lowering_is_refused_and_the_repair_is_written():
     with frozen():
         tf.math.digamma(data(None), name="y")
     assert "Digamma (y)" in refusal("model.pb", "unsupported-operator")
@@ -178,10 +147,13 @@ def test_a_network_keeps_one_transpose():
     assert [node.op_type for node in graph.node].count("Transpose") == 1
 
 
+def sigmoid_for_tanh(onnx, x: Tensor):
+    return x.apply("Sigmoid")
+
+
 def test_a_wrong_lowering_is_caught_at_its_node(monkeypatch):
-    monkeypatch.setitem(
-        rewrites._REWRITES, "Tanh", lambda make, n: make.result("Sigmoid", *n.inputs)
-    )
+    wrong = replace(LOWERINGS["Tanh"][0], function=sigmoid_for_tanh)
+    monkeypatch.setitem(LOWERINGS, "Tanh", [wrong])
     module = tf.Module()
     module.w = tf.Variable(normal(3, 8))
     specs = [tf.TensorSpec([None, 3], name="x")]
