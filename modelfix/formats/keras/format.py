@@ -55,7 +55,7 @@ class KerasFormat(Format):
     def lower(
         self, model: Model, inference: Inference, options: Options
     ) -> tuple[Lowered | None, list[Finding]]:
-        from modelfix.formats.keras.operators import lower
+        from modelfix.formats.keras.operators.export import lower
 
         return lower(_own(model), inference, options)
 
@@ -76,7 +76,7 @@ class KerasFormat(Format):
     def inspect(
         self, model: Model, inference: Inference | None, lowered: Lowered | None
     ) -> Inspection:
-        from modelfix.formats.keras.operators import unsupported_layers
+        from modelfix.formats.keras.operators.export import unsupported_layers
 
         fed = network_of(model.graph).inputs
         inputs = tuple(TensorInfo(node.name, node.shape, node.dtype) for node in fed)

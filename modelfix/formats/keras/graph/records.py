@@ -16,8 +16,14 @@ if TYPE_CHECKING:
     from modelfix.formats.keras.graph.weights import KerasWeight
 
 MODEL_CLASSES = ("Functional", "Model", "Sequential")
+_CODE_CLASSES = (
+    *("Lambda", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer"),
+    *("InstanceMethod", "InstanceProperty"),
+)
 # The `module` of an operation that Keras 3 lacks. It can be exported, but not written back.
 TENSORFLOW = "tensorflow"
+# The `module` of a layer that stands for a function of the user's, such as an activation.
+OWN_FUNCTION = "function"
 
 # Where a call is in the file. Each pair is a layer's index in its model's list and the call's index
 # among that layer's, outermost first. An input that a Sequential does not list has the index -1.
@@ -57,6 +63,11 @@ class Layer:
     @property
     def is_model(self) -> bool:
         return self.class_name in MODEL_CLASSES
+
+    @property
+    def holds_code(self) -> bool:
+        """Whether this is a Lambda, or one of the layers that tf.keras made of plain operations."""
+        return self.class_name in _CODE_CLASSES or self.config.get("mode_type") == "lambda"
 
     @property
     def is_operation(self) -> bool:

@@ -15,7 +15,7 @@ class WeightRole(NamedTuple):
 
 
 _KERNEL_AND_BIAS = re.compile(
-    r"Dense|TernaryDense|Conv[123]D(Transpose)?|LocallyConnected[12]D|TimeDistributedDense"
+    r"Dense|Conv[123]D(Transpose)?|LocallyConnected[12]D|TimeDistributedDense"
     r"|(Atrous)?Convolution[123]D|Deconvolution2D|MaxoutDense"
 )
 _RECURRENT = re.compile(r"(SimpleRNN|LSTM|GRU)(Cell)?|ConvLSTM[123]D|CuDNN(LSTM|GRU)")

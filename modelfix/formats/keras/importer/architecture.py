@@ -9,6 +9,7 @@ from modelfix.core import limits
 from modelfix.core.faults import BROKEN_GRAPH, NOT_A_MODEL
 from modelfix.core.findings import Refusal, listed
 from modelfix.core.graph import Graph, Node, Origin, Role, Value
+from modelfix.formats.keras.graph.encoding import Link, plain
 from modelfix.formats.keras.graph.operations import module_of
 from modelfix.formats.keras.graph.records import (
     MODEL_CLASSES,
@@ -22,7 +23,7 @@ from modelfix.formats.keras.graph.records import (
     network_of,
     slotted,
 )
-from modelfix.formats.keras.importer.calls import Link, plain, read_call, read_links
+from modelfix.formats.keras.importer.calls import read_call, read_links
 
 _WRAPPERS = ("TimeDistributed", "Bidirectional", "SpectralNormalization", "RNN")
 _WIRING = ("layers", "input_layers", "output_layers")
@@ -82,7 +83,7 @@ class _Reader:
         self._depth += 1
         limits.NESTING.check(self._depth, "the model")
         kind, written = entry["class_name"], entry["config"]
-        config = {"layers": written} if isinstance(written, list) else dict(written)
+        config: dict[str, Any] = {"layers": written} if isinstance(written, list) else dict(written)
         self.at = str(config.get("name", kind))
         rest = {key: value for key, value in entry.items() if key not in _OWN_KEYS}
         layer = Layer(_ALIASES.get(kind, str(kind)), config, entry.get("module"), entry=rest)
@@ -123,7 +124,8 @@ class _Reader:
     def _sequential(self, config: dict[str, Any], draft: _Draft, route: Route) -> tuple[Any, Any]:
         if not config["layers"]:
             raise _broken("a Sequential model has no layers")
-        inputs = last = None
+        inputs: Any = None
+        last: Any = None
         for index, entry in enumerate(config["layers"]):
             place = (*route, (index, 0))
             layer = self.layer(entry)

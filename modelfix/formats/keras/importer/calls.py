@@ -1,21 +1,13 @@
 """Read the calls in a layer's `inbound_nodes`, as Keras 1, 2 and 3 write them."""
 
 from collections.abc import Container
-from dataclasses import dataclass
 from typing import Any
+
+from modelfix.formats.keras.graph.encoding import Link, plain
 
 # These keep their first argument as it was passed. Other layers get a list of one tensor unpacked.
 _OPERATION_LAYERS = ("TFOpLambda", "SlicingOpLambda", "InstanceMethod", "InstanceProperty")
 _CONSTANT = "_CONSTANT_VALUE"
-
-
-@dataclass(frozen=True)
-class Link:
-    """A tensor as the file names it: a layer, one of its calls, and one of that call's outputs."""
-
-    layer: str
-    call: int
-    port: int
 
 
 def read_call(
@@ -51,31 +43,4 @@ def _with_links(value: Any, names: Container[str]) -> Any:
             return type(value)(_with_links(item, names) for item in value)
         case dict():
             return {key: _with_links(item, names) for key, item in value.items()}
-    return value
-
-
-def plain(value: Any) -> Any:
-    """Return a JSON value with the tuples, slices, arrays and tensors that Keras encoded in it."""
-    match value:
-        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, port]}}:
-            return Link(layer, int(call), int(port))
-        case {"class_name": "__tuple__" | "TensorShape", "items": items} | {
-            "class_name": "__tuple__",
-            "config": {"value": items} | [*items],
-        }:
-            return tuple(map(plain, items))
-        case {"class_name": "__slice__", "config": config}:
-            return slice(*(plain(config[key]) for key in ("start", "stop", "step")))
-        case {"class_name": "__ellipsis__"}:
-            return Ellipsis
-        case {"class_name": "__numpy__" | "__tensor__", "config": {"value": items, "dtype": dtype}}:
-            import numpy as np
-
-            return np.array(items, dtype)
-        case {"type": "ndarray", "value": items}:
-            return items
-        case list():
-            return [*map(plain, value)]
-        case dict():
-            return {key: plain(item) for key, item in value.items()}
     return value

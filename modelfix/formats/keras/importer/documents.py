@@ -105,7 +105,6 @@ def _unpacked_weights(path: Path) -> Hdf5:
                 "Pass the weights with --params, or save the model again with model.save()"
             )
             raise Refusal(MISSING_WEIGHTS.unfixed(message))
-        limits.ARCHIVE_BYTES.check(archive.getinfo(_WEIGHTS_MEMBER).file_size, path.name)
         with archive.open(_WEIGHTS_MEMBER) as member:
             shutil.copyfileobj(member, copy)
     return Hdf5(copy, f"{_WEIGHTS_MEMBER} in {path.name}")
@@ -115,6 +114,9 @@ def _unpacked_weights(path: Path) -> Hdf5:
 def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            limits.ARCHIVE_MEMBERS.check(len(members), path.name)
+            limits.ARCHIVE_BYTES.check(sum(each.file_size for each in members), path.name)
             yield archive
     except (
         zipfile.BadZipFile,

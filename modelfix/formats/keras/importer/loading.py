@@ -41,10 +41,14 @@ def load(path: Path, options: Options) -> LoadedModel:
         has_optimizer_state=bool(
             store.children("optimizer_weights") or store.children("optimizer/vars")
         ),
-        further_sources=documents.further_sources,
+        further_sources=[*documents.further_sources, *filter(None, [options.custom_objects])],
     )
     model.release = recorded_release(documents, model.layers())
     bind = bind_keyed if is_keyed(store) else bind_listed
     model.weights = [*dict.fromkeys(bind(root, store, model.release.major))]
     settle_release(model, documents, options)
+    if holders := [layer for layer in model.layers() if layer.holds_code]:
+        from modelfix.formats.keras.importer.code.layers import translate_layers
+
+        translate_layers(model, holders)
     return model

@@ -1,0 +1,138 @@
+"""Make the findings that say why a model cannot be exported, and which flag gets around it."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from modelfix.core.faults import INPUT_SHAPE, UNSUPPORTED_ATTRIBUTE, UNSUPPORTED_OPERATOR
+from modelfix.core.findings import Finding, counted, listed, shape_text
+from modelfix.core.graph import Graph, Node, downstream
+from modelfix.core.interface import Feed
+from modelfix.core.weight_faults import wrong_shapes
+from modelfix.export.tensor import Misfit, Unsupported
+from modelfix.formats.keras.faults import UNKNOWN_CODE
+from modelfix.formats.keras.graph.records import Layer, layer_of, layers_in, with_bodies
+from modelfix.formats.keras.operators.tracing import NoLowering, Trace, is_users
+
+_CONFIG_SHOWN = 300
+_NOT_LOWERED = {
+    "Hashing": "ONNX has no FarmHash or SipHash",
+    "HashedCrossing": "ONNX has no FarmHash",
+    "TextVectorization": "ONNX cannot edit strings. Vectorize the text yourself, and cut there",
+}
+
+
+def unlowered(layer: Layer, trace: Trace) -> list[Layer]:
+    """Return the layers that have no lowering, of a layer and all that it holds."""
+    if layer in trace.supplied:
+        return []
+    if layer.body:
+        held = (each for each in layers_in(layer.body) if each.class_name != "InputLayer")
+        return [found for each in held for found in unlowered(each, trace)]
+    if not layer.is_model and layer.class_name != "InputLayer" and not trace.lowering_of(layer):
+        return [layer]
+    return [found for each in layer.inner.values() for found in unlowered(each, trace)]
+
+
+def refusal_findings(graph: Graph, trace: Trace) -> Iterator[Finding]:
+    """Yield findings for the layers that have no ONNX form, also those the trace did not reach."""
+    missing = {node: found for node in graph.nodes if (found := unlowered(layer_of(node), trace))}
+    refused = {}
+    for node, error in trace.faults.items():
+        if isinstance(error, NoLowering):
+            missing.setdefault(node, [error.layer])
+        elif isinstance(error, Unsupported):
+            refused[node] = error
+    pairs = [(node, layer) for node, layers in missing.items() for layer in dict.fromkeys(layers)]
+    advice = _cut_advice(graph, [*missing, *refused])
+    if code := [(node, layer) for node, layer in pairs if is_users(layer) or layer.obstacle]:
+        lines = listed([_what_it_holds(node, layer) for node, layer in code], "\n")
+        message = (
+            f"the code of {counted(len(code), 'layer')} is needed\n{lines}\n"
+            "Put it in a module, and pass --custom-objects FILE.py: a class for a custom layer, "
+            f"and for a Lambda a function with the layer's name\n{advice}"
+        )
+        yield UNKNOWN_CODE.unfixed(message, [node.name for node, _ in code])
+    if others := [pair for pair in pairs if pair not in code]:
+        reasons = (_NOT_LOWERED.get(layer.op, "it is not lowered") for _, layer in others)
+        causes = [f"{n.name} ({x.op}): {why}" for (n, x), why in zip(others, reasons, strict=True)]
+        lines = listed(causes, "\n")
+        message = f"{counted(len(others), 'layer')} with no ONNX form\n{lines}\n{advice}"
+        yield UNSUPPORTED_OPERATOR.unfixed(message, [node.name for node, _ in others])
+    if refused:
+        lines = listed([f"{node.name} ({node.op}): {why}" for node, why in refused.items()], "\n")
+        message = f"{counted(len(refused), 'layer')} cannot be exported\n{lines}\n{advice}"
+        yield UNSUPPORTED_ATTRIBUTE.unfixed(message, [node.name for node in refused])
+
+
+def aside_findings(whole: Graph, graph: Graph, trace: Trace) -> Iterator[Finding]:
+    """Yield a warning for the layers without an ONNX form that the outputs do not need."""
+    needed = {layer for inner in with_bodies(graph) for layer in layers_in(inner)}
+    aside = {
+        node.name: found[0]
+        for node in whole.nodes
+        if (found := [each for each in unlowered(layer_of(node), trace) if each not in needed])
+        and layer_of(node) not in needed
+    }
+    if aside:
+        lines = listed([f"{name} ({layer.op})" for name, layer in aside.items()])
+        message = f"{counted(len(aside), 'layer')} with no ONNX form, off the path to the outputs"
+        yield UNSUPPORTED_OPERATOR.unfixed(f"{message}\n{lines}", aside, "warning")
+
+
+def _what_it_holds(node: Node, layer: Layer) -> str:
+    name = node.name
+    if layer is not layer_of(node) and layer.config.get("name"):
+        name += f"/{layer.config['name']}"
+    if layer.obstacle:
+        return f"{name} ({layer.class_name}) {layer.obstacle}"
+    config = {k: v for k, v in layer.config.items() if k not in ("name", "trainable", "dtype")}
+    text = json.dumps(config, default=str)
+    held = [f"the config {text[:_CONFIG_SHOWN]}{'...' * (len(text) > _CONFIG_SHOWN)}"] * bool(
+        config
+    )
+    if layer.weights:
+        held.append(f"the weights {listed([shape_text(w.shape) for w in layer.weights.values()])}")
+    return f"{name} uses the custom {layer.class_name}" + (
+        f", with {' and '.join(held)}" * bool(held)
+    )
+
+
+def shape_findings(trace: Trace, shapes: Mapping[str, Sequence[int]]) -> Iterator[Finding]:
+    """Yield findings for a trace at fixed `shapes` that some weights or layers do not fit."""
+    inputs = listed([f"{name} {shape_text(shape)}" for name, shape in shapes.items()])
+    if weights := {name: how for name, (_, how) in trace.onnx.wrong_weights.items()}:
+        yield wrong_shapes(weights)
+    misfits = {node: error for node, error in trace.faults.items() if isinstance(error, Misfit)}
+    if misfits or not weights:
+        yield misfit_finding(f"the model does not work out for {inputs}", misfits)
+
+
+def misfit_finding(what: str, misfits: Mapping[Node, Exception]) -> Finding:
+    lines = [
+        what,
+        listed([f"{node.name} ({node.op}) {error}" for node, error in misfits.items()], "\n"),
+        "Give each input's shape, with letters for free sizes: --input NAME=N,H,W,3",
+    ]
+    return INPUT_SHAPE.unfixed("\n".join(filter(None, lines)), [node.name for node in misfits])
+
+
+def unknown_shapes(feeds: Sequence[Feed]) -> Finding:
+    names = [feed.name for feed in feeds]
+    flags = " ".join(f"--input {shlex.quote(name + '=N,SIZES')}" for name in names)
+    message = f"the file does not say what shape {listed(names)} has\nGive it: {flags}"
+    return INPUT_SHAPE.unfixed(message, names)
+
+
+def _cut_advice(graph: Graph, obstacles: list[Node]) -> str:
+    """Return advice on exporting the part of the graph before or after the `obstacles`."""
+    blocked = downstream(graph, obstacles)
+    before = dict.fromkeys(
+        f"--output {shlex.quote(source.name + (f':{port}' if port else ''))}"
+        for node in graph.nodes
+        if node in blocked
+        for source, port in node.inputs
+        if source not in blocked and source.origin and not source.is_variable
+    )
+    after = "To export what comes after, give its output's shape with --input"
+    return f"To export what comes before: {' '.join([*before][:4])}\n{after}" if before else after
