@@ -63,8 +63,11 @@ def fused_layer(
     example's length the output is zero, and the states stay as they are.
     """
     onnx, (time, batch, _), units = x.onnx, x.shape, cells[0].state_weight.shape[1]
+    # An empty input makes onnxruntime abort, so it gets one step and one example.
+    if onnx.space.is_measured(time):
+        lengths = lengths or onnx.scalar(time, "int32").expand((batch,))
+        x = pad(x, [0, 0, 0], [larger(time, 1) - time, 0, 0])
     if onnx.space.is_measured(batch):
-        # An empty batch makes onnxruntime abort, so it gets one example.
         spare = larger(batch, 1) - batch
         x, *starts = (pad(each, [0, 0], [spare, 0]) for each in (x, *starts))
         lengths = lengths and pad(lengths, [0], [spare])
@@ -81,7 +84,7 @@ def fused_layer(
     y, *ends = onnx.multi(
         op,
         inputs,
-        [((time, *shape), x.dtype), *[(shape, x.dtype)] * len(starts)],
+        [((x.shape[0], *shape), x.dtype), *[(shape, x.dtype)] * len(starts)],
         hidden_size=units,
         direction="bidirectional" if len(cells) == 2 else "forward",
         **attributes,
@@ -90,7 +93,7 @@ def fused_layer(
         has_steps = (lengths > 0).unsqueeze(1)
         ends = [where(has_steps, end, start) for end, start in zip(ends, starts, strict=True)]
     y = y.transpose(0, 2, 1, 3).flatten(2) if len(cells) == 2 else y.squeeze(1)
-    return [each.narrow(1, 0, batch) for each in (y, *ends)]
+    return [each.narrow(1, 0, batch) for each in (y.narrow(0, 0, time), *ends)]
 
 
 def scanned(

@@ -60,6 +60,9 @@ class Subgraph(Protocol):
 
     def __call__(self, arguments: Sequence[Operand]) -> list[Operand]: ...
 
+    def traced(self, arguments: Sequence[Operand]) -> dict[Node, list[Operand]]:
+        """Lower it on trial, with no fault on record. Return the outputs of each lowered node."""
+
 
 @dataclass(frozen=True, eq=False)
 class Lowering:

@@ -1,7 +1,7 @@
 """Lower a whole graph at given input shapes, gathering every fault on the way."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -217,14 +217,20 @@ class _Call:
     graph: Graph
 
     def __call__(self, arguments: Sequence[Operand]) -> list[Operand]:
-        nodes, onnx = arguments_of(self.graph), self.trace.onnx
-        values = {node: [each] for node, each in zip(nodes, arguments, strict=True)}
-        outer = onnx.scope
-        self.tracer.lower_all(self.trace, self.graph, values)
-        onnx.scope = outer
+        values = self._lowered(self.trace, arguments)
         if not all(value.node in values for value in self.graph.outputs):
             raise _Blocked
         return [_at(values, value) for value in self.graph.outputs]
+
+    def traced(self, arguments: Sequence[Operand]) -> dict[Node, list[Operand]]:
+        return self._lowered(replace(self.trace, faults={}), arguments)
+
+    def _lowered(self, trace: Trace, arguments: Sequence[Operand]) -> dict[Node, list[Operand]]:
+        nodes, outer = arguments_of(self.graph), trace.onnx.scope
+        values = {node: [each] for node, each in zip(nodes, arguments, strict=True)}
+        self.tracer.lower_all(trace, self.graph, values)
+        trace.onnx.scope = outer
+        return values
 
 
 def _at(values: Mapping[Node, list[Operand]], value: Value) -> Operand:

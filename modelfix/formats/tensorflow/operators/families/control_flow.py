@@ -108,7 +108,7 @@ def _looped(
     states, stacks = loop(starts, [inputs[port] for port in carried], step)
     outputs = dict(zip(carried, states, strict=True))
     for (port, write), rows in zip(writes.items(), stacks, strict=True):
-        outputs[port] = _with_rows(inputs[port], rows, write)
+        outputs[port] = with_rows(inputs[port], rows, write)
     return merged(outputs)
 
 
@@ -155,7 +155,7 @@ def _row(elements: Operand, appended: Operand) -> Tensor:
     return elements.as_stated(appended.row, leading=0)
 
 
-def _with_rows(elements: Operand, rows: Tensor, write: Node) -> TensorList:
+def with_rows(elements: Operand, rows: Tensor, write: Node) -> TensorList:
     """Return a list after a loop has written these rows to it."""
     assert isinstance(elements, TensorList)
     count, length = rows.shape[0], elements.length
