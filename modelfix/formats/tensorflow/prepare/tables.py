@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.graph import Graph, Node
 from modelfix.core.links import is_foreign
@@ -61,6 +63,8 @@ class Tables:
                 try:
                     self._contents[table] = self._read(*self._files.pop(table))
                 except Refusal as refusal:
+                    # An empty table keeps the lookup from being refused a second time.
+                    self._contents[table] = np.zeros(0), np.zeros(0)
                     yield from refusal.findings
             if table in self._contents:
                 keys, values = map(attribute_value, self._contents[table])

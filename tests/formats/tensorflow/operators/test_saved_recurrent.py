@@ -90,7 +90,10 @@ def test_stacked_layers_with_opaque_weights(op, mode, directions, projection):
     h, c = floats(2 * directions, 5, width), floats(2 * directions, 5, 3)
     lengths = [3, 1, 2, 3, 2] if op == "CudnnRNNV3" else [3] * 5
     with frozen():
-        options = {"rnn_mode": mode, "direction": ["unidirectional", "bidirectional"][directions - 1]}
+        options = {
+            "rnn_mode": mode,
+            "direction": ["unidirectional", "bidirectional"][directions - 1],
+        }
         options |= {"sequence_lengths": lengths, "num_proj": projection} if "V3" in op else {}
         given = {"input": data(3, 5, 4), "input_h": h, "input_c": c, "params": packed}
         results = getattr(tf.raw_ops, op)(**given, **options)[: 3 if mode == "lstm" else 2]
@@ -117,4 +120,4 @@ def test_an_input_mode_that_skips_the_weights_is_refused():
         state = tf.zeros([1, 5, 4])
         given = {"input": data(3, 5, 4), "input_h": state, "input_c": state, "params": floats(96)}
         tf.identity(tf.raw_ops.CudnnRNN(**given, input_mode="skip_input").output, name="y")
-    assert "input_mode=skip_input" in refusal("model.pb", "unsupported-operator", outputs=["y"])
+    assert "input_mode=skip_input" in refusal("model.pb", "unsupported-attribute", outputs=["y"])

@@ -27,7 +27,9 @@ def save(function, dtype, *kept):
 def assert_same(serve, x, path="saved"):
     got, want = run_onnx(verified(path), x=x), tf.nest.flatten(serve(x))
     for ours, theirs in zip(got, want, strict=True):
-        theirs = np.char.decode(theirs.numpy().astype(bytes)) if theirs.dtype == tf.string else theirs
+        theirs = (
+            np.char.decode(theirs.numpy().astype(bytes)) if theirs.dtype == tf.string else theirs
+        )
         np.testing.assert_array_equal(ours, theirs)
 
 
@@ -59,7 +61,9 @@ def test_buckets_for_unknown_keys(keys, buckets):
 
 def test_a_lookup_inside_a_loop():
     table = table_of(["red", "é"], [1.5, 2.5], -1.0)
-    serve = save(lambda x: tf.map_fn(table.lookup, x, fn_output_signature=tf.float32), tf.string, table)
+    serve = save(
+        lambda x: tf.map_fn(table.lookup, x, fn_output_signature=tf.float32), tf.string, table
+    )
     assert_same(serve, WORDS)
 
 
@@ -75,7 +79,9 @@ def test_keras_text_vectorization(options):
 def from_file(path, *columns, **options):
     columns = columns or (tf.string, Index.WHOLE_LINE, tf.int64, Index.LINE_NUMBER)
     default = "?" if columns[2] == tf.string else -1
-    return lookup.StaticHashTable(lookup.TextFileInitializer(str(path), *columns, **options), default)
+    return lookup.StaticHashTable(
+        lookup.TextFileInitializer(str(path), *columns, **options), default
+    )
 
 
 def saved_with_a_file():
@@ -118,17 +124,23 @@ def test_a_vocabulary_beside_a_frozen_graph():
     assert run_onnx(report, x=WORDS)[0].tolist() == [-1, -1, -1, -1, 0]
 
 
-@pytest.mark.parametrize("name", ["../secret.txt", "{folder}/secret.txt", "{folder}/model/../secret.txt"])
+@pytest.mark.parametrize(
+    "name", ["../secret.txt", "{folder}/secret.txt", "{folder}/model/../secret.txt"]
+)
 def test_a_vocabulary_outside_the_folder_is_not_read(name):
     frozen_with_a_file(name.format(folder=Path.cwd()))
-    assert "outside the model's folder" in refusal("model/model.pb", "vocabulary-file", outputs=["y"])
+    assert "outside the model's folder" in refusal(
+        "model/model.pb", "vocabulary-file", outputs=["y"]
+    )
     verified("model/model.pb", outputs=["spare"])
 
 
 def test_a_link_out_of_the_folder_is_not_followed():
     frozen_with_a_file("words.txt")
     Path("model/words.txt").symlink_to("../secret.txt")
-    assert "outside the model's folder" in refusal("model/model.pb", "vocabulary-file", outputs=["y"])
+    assert "outside the model's folder" in refusal(
+        "model/model.pb", "vocabulary-file", outputs=["y"]
+    )
 
 
 def test_a_missing_or_malformed_asset():

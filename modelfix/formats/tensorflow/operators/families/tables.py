@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from modelfix.core.graph import Node, upstream
+from modelfix.core.graph import Node, Value, upstream
 from modelfix.export.arrays import Array
 from modelfix.export.builder import Builder
 from modelfix.export.functions import gather, where
 from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.tensorflow.graph.library import tensorflow
-from modelfix.formats.tensorflow.graph.nodes import attribute
-from modelfix.formats.tensorflow.operators.registry import lowers
-from modelfix.formats.tensorflow.operators.values import Composite, constant, stored
+from modelfix.formats.tensorflow.graph.nodes import attribute, outputs
+from modelfix.formats.tensorflow.operators.registry import Readers, lowers
+from modelfix.formats.tensorflow.operators.values import Composite, entries, stored
 
 _MOST_SAMPLES = 300
 
@@ -56,11 +56,9 @@ def places_among(x: Tensor, keys: Sequence[bytes | int]) -> Tensor:
     )
 
 
-def _samples(node: Node, keys: list[Any], default: Array | None) -> list[Any]:
+def _samples(node: Node, keys: list[Any], takes_others: bool) -> list[Any]:
     """Return inputs that exercise a lookup, and what is done to the text on its way there."""
     before = {each.op for each in upstream([node.inputs[1].node])}
-    # A negative default that is then used as an index would make TensorFlow reject the sample.
-    takes_others = default is None or default.dtype.kind != "i" or default.min() >= 0
     if not isinstance(keys[0], bytes):
         return [*keys, *([max(keys) + 1] if takes_others else [])]
     words = [*keys, *([b"unknown word"] if takes_others else [])]
@@ -74,13 +72,33 @@ def _samples(node: Node, keys: list[Any], default: Array | None) -> list[Any]:
     return [gaps[n % 4].join(words[n :: len(words) // (n % 5 + 1) + 1]) for n in range(len(words))]
 
 
+def _leads_to_gather(node: Node, readers: Readers) -> bool:
+    seen, pending = {node}, [node]
+    for each in pending:
+        if each.op.startswith(("Gather", "SparseSegment")):
+            return True
+        fresh = {
+            r for port, _ in enumerate(outputs(each)) for r in readers(Value(each, port))
+        } - seen
+        seen |= fresh
+        pending += fresh
+    return False
+
+
 @lowers("LookupTableFind", "LookupTableFindV2")
-def find(onnx: Builder, table: Table, x: Tensor, default: Tensor, *, node: Node) -> Tensor:
+def find(
+    onnx: Builder, table: Table, x: Tensor, default: Tensor, *, node: Node, readers: Readers
+) -> Tensor:
     """The table is filled from constants, or from a file in the model's folder."""
     keys, values = _entries(node)
     if not keys.size:
         return default.expand(x.shape)
-    onnx.looked_up(x, _samples(node, keys[:_MOST_SAMPLES].tolist(), constant(default)))
+    # A negative default that is then used as an index would make TensorFlow reject a sample.
+    is_negative = (
+        default.dtype.startswith("int") and isinstance(n := entries(default)[0], int) and n < 0
+    )
+    takes_others = not (is_negative and _leads_to_gather(node, readers))
+    onnx.looked_up(x, _samples(node, keys[:_MOST_SAMPLES].tolist(), takes_others))
     places, known = places_among(x, keys.tolist()), stored(onnx, values)
     assert isinstance(known, Tensor)
     return where(places >= 0, gather(known, places), default.reshape(()))

@@ -88,7 +88,12 @@ class StepValues:
     something else is made from them.
     """
 
-    def __init__(self, traced: Mapping[Node, list[Operand]], varying: Container[Node], outer: Mapping[Value, Value]) -> None:
+    def __init__(
+        self,
+        traced: Mapping[Node, list[Operand]],
+        varying: Container[Node],
+        outer: Mapping[Value, Value],
+    ) -> None:
         self.traced, self.varying = traced, varying
         self._outer = outer
         self.results: set[Columns] = set()

@@ -44,7 +44,8 @@ class Loop:
         unchanged = outer_values(Graph([node], []))
         changing = [port for port in range(len(inputs)) if Value(node, port) not in unchanged]
         self.step, test = (
-            StepValues(each.traced(inputs), _varying(each.graph, changing), unchanged) for each in subgraphs
+            StepValues(each.traced(inputs), _varying(each.graph, changing), unchanged)
+            for each in subgraphs
         )
         self.arguments = [*map(Value, arguments_of(subgraphs[0].graph))]
         self.counters: list[int] = []
