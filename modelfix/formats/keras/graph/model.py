@@ -8,6 +8,7 @@ from typing import Any
 from modelfix.core.graph import Graph, Model, Node, Value
 from modelfix.formats.keras.graph.records import Layer, Route, call_node, layers_in, with_bodies
 from modelfix.formats.keras.graph.release import Release
+from modelfix.formats.keras.graph.weights import KerasWeight
 
 
 @dataclass(eq=False, kw_only=True)
@@ -26,6 +27,8 @@ class KerasModel(Model):
     # An HDF5 file's `training_config`, as text. A zip has `compile_config` in the root's `entry`.
     training_config: str | None = None
     has_optimizer_state: bool = False
+    # The optimizer's arrays by their paths, if they are in the layout of Keras 3.
+    optimizer_state: dict[str, KerasWeight] = field(default_factory=dict)
     # What the importer read the architecture and the weights from, beyond the two paths.
     further_sources: list[Path] = field(default_factory=list)
 

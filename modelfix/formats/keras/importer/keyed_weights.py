@@ -14,7 +14,7 @@ from modelfix.formats.keras.graph.roles import is_custom, roles_of
 from modelfix.formats.keras.graph.weights import KerasWeight
 from modelfix.formats.keras.importer.hdf5 import Hdf5
 
-_HAS_CELL = re.compile(r"SimpleRNN|LSTM|GRU|ConvLSTM[123]D")
+HAS_CELL = re.compile(r"SimpleRNN|LSTM|GRU|ConvLSTM[123]D")
 _DEEPEST_FOLDER = 4 * limits.NESTING.most
 
 
@@ -31,9 +31,9 @@ def bind_keyed(root: Layer, store: Hdf5, major: int) -> list[KerasWeight]:
     return binder.bound
 
 
-def _arrays_in(store: Hdf5) -> dict[str, KerasWeight]:
-    """Return the arrays by their paths, spelt as today's Keras does."""
-    arrays, pending = {}, [name for name in store.children("") if name != "optimizer"]
+def arrays_in(store: Hdf5, folders: list[str]) -> dict[str, KerasWeight]:
+    """Return the arrays below some folders by their paths, spelt as today's Keras does."""
+    arrays, pending = {}, [*folders]
     for number, path in enumerate(pending):
         limits.WEIGHTS.check(number, store.name)
         if path.count("/") > _DEEPEST_FOLDER:
@@ -47,7 +47,7 @@ def _arrays_in(store: Hdf5) -> dict[str, KerasWeight]:
     return arrays
 
 
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     name = re.sub("(.)([A-Z][a-z]+)", r"\1_\2", re.sub(r"\W+", "", name))
     return re.sub("([a-z])([A-Z])", r"\1_\2", name).lower()
 
@@ -57,7 +57,7 @@ class _Binder:
         self.faults: list[Finding] = []
         self.bound: list[KerasWeight] = []
         self._file, self._major = store.name, major
-        self._arrays = _arrays_in(store)
+        self._arrays = arrays_in(store, [x for x in store.children("") if x != "optimizer"])
         # A layer that two models share is stored once, under the first.
         self._shared: dict[object, str] = {}
 
@@ -72,7 +72,7 @@ class _Binder:
             layer.weights = own
             self.bound += own.values()
             return
-        self._bind_own(layer, folder + "cell/" if _HAS_CELL.fullmatch(layer.class_name) else folder)
+        self._bind_own(layer, folder + "cell/" if HAS_CELL.fullmatch(layer.class_name) else folder)
         if layer.is_model and layer.body:
             self._bind_list(network_of(layer.body).layers, f"{folder}layers/")
         elif layer.class_name in ("StackedRNNCells", "Pipeline"):
@@ -86,7 +86,7 @@ class _Binder:
     def _bind_list(self, layers: list[Layer], folder: str) -> None:
         counts: Counter[str] = Counter()
         for layer in (each for each in layers if not each.is_operation):
-            name = _snake_case(layer.class_name)
+            name = snake_case(layer.class_name)
             self.bind(
                 layer, f"{folder}{name}_{counts[name]}/" if counts[name] else f"{folder}{name}/"
             )

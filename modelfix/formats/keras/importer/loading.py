@@ -9,7 +9,7 @@ from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.release import Release
 from modelfix.formats.keras.importer.architecture import read_architecture
 from modelfix.formats.keras.importer.documents import read_documents
-from modelfix.formats.keras.importer.keyed_weights import bind_keyed, is_keyed
+from modelfix.formats.keras.importer.keyed_weights import arrays_in, bind_keyed, is_keyed
 from modelfix.formats.keras.importer.listed_weights import bind_listed
 from modelfix.formats.keras.importer.releases import recorded_release, settle_release
 
@@ -46,6 +46,8 @@ def load(path: Path, options: Options) -> LoadedModel:
     model.release = recorded_release(documents, model.layers())
     bind = bind_keyed if is_keyed(store) else bind_listed
     model.weights = [*dict.fromkeys(bind(root, store, model.release.major))]
+    if bind is bind_keyed:
+        model.optimizer_state = arrays_in(store, ["optimizer"])
     settle_release(model, documents, options)
     if holders := [layer for layer in model.layers() if layer.holds_code]:
         from modelfix.formats.keras.importer.code.layers import translate_layers
