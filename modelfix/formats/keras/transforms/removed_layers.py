@@ -1,0 +1,38 @@
+"""Build the layers that Keras 3 no longer has from those that it has."""
+
+from collections.abc import Iterator
+
+from modelfix.core.findings import Finding, Rule, listed
+from modelfix.core.graph import Node
+from modelfix.core.options import Options
+from modelfix.formats.keras.graph.editing import rewrite
+from modelfix.formats.keras.graph.model import KerasModel
+from modelfix.formats.keras.graph.records import layer_of
+from modelfix.formats.keras.transforms.stand_ins import STAND_INS, has_stand_in
+from modelfix.transforms.steps import step
+
+RULE = Rule(
+    "MF155",
+    "removed-layers",
+    """Keras 3 no longer has a layer ("Unknown layer").
+
+These are Highway, MaxoutDense, SReLU, ParametricSoftplus, ThresholdedReLU, LocallyConnected, and
+the modes 1 and 2 of Keras 1's BatchNormalization. modelfix builds each from today's layers and
+operations, with the same trainable weights. RandomHeight and RandomWidth do nothing at inference,
+and are left out.""",
+)
+
+
+@step(RULE, order=310)
+def rebuild_layers(model: KerasModel, options: Options) -> Iterator[Finding]:
+    """Replace each removed layer that has a stand-in, and yield a finding."""
+    kinds: dict[str, None] = {}
+
+    def applies(node: Node) -> bool:
+        if is_replaced := has_stand_in(layer_of(node)):
+            kinds[node.op] = None
+        return is_replaced
+
+    names = rewrite(model, applies, lambda draft: STAND_INS[draft.node.op](draft))
+    if names:
+        yield RULE.fixed(f"rebuilt {listed([*kinds])} from today's layers\n{listed(names)}", names)
