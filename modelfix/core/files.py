@@ -35,6 +35,21 @@ def impostor(path: Path) -> str | None:
     return next((f"{path.name} {why}" for sign, why in _IMPOSTORS if re.match(sign, start)), None)
 
 
+def as_utf8(name: str) -> str:
+    """Return a file's name as text that protobuf takes. On disk, it may be in any encoding."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def is_utf8(path: str | Path) -> bool:
+    """Return whether the libraries that take paths as text can open this one."""
+    return as_utf8(str(path)) == str(path)
+
+
+def data_file(name: str) -> str:
+    """Return the name of the file for an export's external data. The export states it as text."""
+    return f"{as_utf8(name)}.onnx.data"
+
+
 def why_no_file(path: Path) -> str | None:
     """Return why an entry that a folder lists is neither a file nor a folder, or None if it is."""
     if os.path.isfile(path) or os.path.isdir(path):  # noqa: PTH112, PTH113 (these never raise)

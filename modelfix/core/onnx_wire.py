@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from modelfix.core.faults import BROKEN_GRAPH
+from modelfix.core.files import is_utf8
 from modelfix.core.findings import Refusal
 from modelfix.core.inlining import Body, check_inlined
 from modelfix.core.limits import NESTING, NODES, WEIGHTS
@@ -145,7 +146,8 @@ def _read_graph(graph: GraphProto, data: mmap.mmap, whole: _Field, name: str) ->
 def _read_tensor(tensor: TensorProto, data: mmap.mmap, whole: _Field, name: str) -> None:
     """Parse the field `whole` into `tensor`, leaving large values in the file called `name`."""
     plain = [f for f in _fields(data, whole.content, whole.end) if f.number in _PLAIN_FIELDS]
-    if len(plain) != 1 or plain[0].end - plain[0].content < SMALLEST_LEFT_BYTES:
+    is_large = len(plain) == 1 and plain[0].end - plain[0].content >= SMALLEST_LEFT_BYTES
+    if not is_large or not is_utf8(name):  # A message can point only at a name that is text.
         tensor.MergeFromString(data[whole.content : whole.end])
         return
     (values,) = plain

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from modelfix.core.files import as_utf8, data_file
 from modelfix.core.graph import Weight
 from modelfix.core.onnx_protos import all_tensors, extent_of, point_at
 from modelfix.export.builder import Body
@@ -76,14 +77,14 @@ def streamed_files(
     if sum(weight.byte_count for _, weight in weights) > EMBEDDED_BYTES_LIMIT:
         external = [pair for pair in weights if pair[1].byte_count >= SMALLEST_EXTERNAL_BYTES]
         weights = [pair for pair in weights if pair[1].byte_count < SMALLEST_EXTERNAL_BYTES]
-        graph.initializer.extend(_pointing_at(f"{name}.onnx.data", external))
+        graph.initializer.extend(_pointing_at(data_file(name), external))
     embedded = [
         _Embedded(header, TensorProto.RAW_DATA_FIELD_NUMBER, weight.byte_count, _lazily(weight))
         for header, weight in weights
     ]
     files: dict[str, Iterable[bytes]] = {f"{name}.onnx": _stream(model, graph, embedded)}
     if external:
-        files[f"{name}.onnx.data"] = (part for _, weight in external for part in weight.chunks())
+        files[data_file(name)] = (part for _, weight in external for part in weight.chunks())
     return files
 
 
@@ -102,7 +103,7 @@ def message_files(source: onnx.ModelProto, folder: Path, name: str) -> dict[str,
         if extent and not (extent.field and fits):
             padding = -offset % PAGE_BYTES if extent.length >= PAGE_BYTES else 0
             point_at(
-                tensor, location=f"{name}.onnx.data", offset=offset + padding, length=extent.length
+                tensor, location=data_file(name), offset=offset + padding, length=extent.length
             )
             external += [[bytes(padding)], extent.chunks()]
             offset += padding + extent.length
@@ -120,7 +121,7 @@ def message_files(source: onnx.ModelProto, folder: Path, name: str) -> dict[str,
     shell.ClearField("graph")
     files: dict[str, Iterable[bytes]] = {f"{name}.onnx": _stream(shell, graph, embedded)}
     if external:
-        files[f"{name}.onnx.data"] = (chunk for chunks in external for chunk in chunks)
+        files[data_file(name)] = (chunk for chunks in external for chunk in chunks)
     return files
 
 
@@ -130,7 +131,7 @@ def _lazily(weight: Weight) -> Iterator[bytes]:
 
 
 def _fill(graph: onnx.GraphProto, body: Body, name: str, named_sizes: bool = False) -> None:
-    graph.name = name
+    graph.name = as_utf8(name)
     graph.input.extend(_value_info(tensor, named_sizes) for tensor in body.inputs)
     graph.output.extend(_value_info(tensor, named_sizes) for tensor in body.outputs)
     for step in body.steps:

@@ -23,7 +23,7 @@ def inspect_model(
         model, *others = find_models([path], archives=archives)
         if others:
             paths = listed([str(each.path) for each in (model, *others)])
-            raise UsageError(f"{path} holds {len(others) + 1} models: name one of them\n{paths}")
+            raise UsageError(f"{path} holds {len(others) + 1} models: name one of them ({paths})")
         if model.faults:
             raise Refusal(*model.faults)
         options = archives.local_options(Options(params=params or model.params, debug=debug))

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from modelfix.core.faults import CANNOT_WRITE
-from modelfix.core.files import require_writable
+from modelfix.core.files import data_file, require_writable
 from modelfix.core.findings import Refusal, listed
 
 MANIFEST = ".modelfix.json"
@@ -37,7 +37,7 @@ class OutputFolder(ExitStack):
     def __init__(self, path: Path, name: str, waits: bool = True) -> None:
         super().__init__()
         self.path, self._waits = path, waits
-        self._exports = [f"{name}.onnx{end}" for end in ("", ".data", ".rejected")]
+        self._exports = [f"{name}.onnx", data_file(name), f"{name}.onnx.rejected"]
         self._staging: Path | None = None
         self._staged: dict[str, str] = {}
 

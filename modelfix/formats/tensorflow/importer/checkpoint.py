@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modelfix.core.faults import BROKEN_WEIGHTS
-from modelfix.core.files import impostor
+from modelfix.core.files import impostor, is_utf8
 from modelfix.core.findings import Refusal, listed
 from modelfix.core.graph import Weight
 from modelfix.core.limits import WEIGHT_VALUES, WEIGHTS
@@ -34,11 +34,10 @@ class Checkpoint:
         ends = {file: file.name[len(prefix.name) :].lower() for file in self.files}
         self.is_modern = any(end.startswith((".index", ".data")) for end in ends.values())
         self._check_files(ends)
-        # TensorFlow takes a path for a pattern, so it gets links with plain names where it must.
+        # TensorFlow takes a path for a pattern in UTF-8, so where it must, it gets plain links.
         self.readable_as = str(prefix.absolute())
-        if re.search(r"[][*?]", self.readable_as) or any(
-            not f.name.endswith(e) for f, e in ends.items()
-        ):
+        is_plain = is_utf8(self.readable_as) and not re.search(r"[][*?]", self.readable_as)
+        if not is_plain or any(not file.name.endswith(end) for file, end in ends.items()):
             self._links = tempfile.TemporaryDirectory(prefix="modelfix-")
             self.readable_as = str(Path(self._links.name, "checkpoint"))
             for file, end in ends.items():

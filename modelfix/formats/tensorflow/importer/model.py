@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modelfix.core.faults import WRONG_OPTION
+from modelfix.core.files import is_utf8
 from modelfix.core.findings import Refusal, listed
 from modelfix.core.graph import Graph, Node
 from modelfix.core.limits import NODES
@@ -60,7 +61,7 @@ class LoadedModel(TensorFlowModel):
             files = {
                 prefix + end: data for end, data in self.checkpoint.written(self.weights).items()
             }
-            if not folder:
+            if not folder and is_utf8(prefix):  # That file cannot state any other name.
                 files[locate.STATE_FILE] = [_state(prefix)]
         extras = self.extras
         if self.document:
