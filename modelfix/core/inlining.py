@@ -27,6 +27,10 @@ class Body(Generic[Key]):
     calls: list[tuple[Key, int]] = field(default_factory=list)
 
 
+class Recursion(Refusal):
+    """A function calls itself, so the graph cannot be inlined. It can still be repaired."""
+
+
 class _Inlined(NamedTuple):
     nodes: int
     levels: int
@@ -47,7 +51,7 @@ def check_inlined(main: Body[Key], body_of: Callable[[Key], Body[Key]], owner: s
     except CycleError as error:
         cycle = listed([f"{key!s:.80}" for key in reversed(error.args[1])], " -> ")
         message = f"the function calls in {owner} have no end: {cycle}\nONNX has no recursion"
-        raise Refusal(BROKEN_GRAPH.unfixed(message)) from None
+        raise Recursion(BROKEN_GRAPH.unfixed(message)) from None
     sizes: dict[Key, _Inlined] = {}
 
     def inlined(body: Body[Key]) -> _Inlined:

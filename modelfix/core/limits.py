@@ -22,7 +22,12 @@ class Limit:
 
 # Text is parsed whole, into several times its size. Weights are streamed, so their file has none.
 GRAPH_TEXT_BYTES = Limit(2**28, "bytes", NOT_A_MODEL)
-PROTOBUF_BYTES = Limit(2**31 - 1, "bytes", NOT_A_MODEL)
+PROTOBUF_BYTES = Limit(
+    2**31 - 1,
+    "bytes",
+    NOT_A_MODEL,
+    "Protobuf reads no more. Save the weights apart, as external data or a checkpoint",
+)
 NODES = Limit(1_000_000, "nodes", BROKEN_GRAPH)
 NESTING = Limit(32, "levels of subgraphs", BROKEN_GRAPH)
 CALL_DEPTH = Limit(100, "levels of function calls", BROKEN_GRAPH)

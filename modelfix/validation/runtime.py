@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from ctypes.util import find_library
 from functools import cache, cached_property, lru_cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+from modelfix.core.files import is_utf8
 from modelfix.core.findings import shape_text
 from modelfix.validation.child import (
     CRASHED,
@@ -89,7 +91,7 @@ class _Export:
         self._folder: Path | None = None
         self._outputs: list[str] = []
         self._on_cuda: tuple[Any, list[str]] | None = None
-        if inner:
+        if inner or not is_utf8(path):
             model, self._folder = read_model(path)
             shown = [output.name for output in model.graph.output]
             for name in sorted(set(inner) - set(shown)):
@@ -152,16 +154,17 @@ def _check(path: Path) -> None:
     from modelfix.core.onnx_protos import hide_external_data
     from modelfix.validation.graphs.runtime_view import hide_runtime_operators, tidy
 
-    try:
-        onnx.checker.check_model(path, full_check=True)
-    except onnx.checker.ValidationError:
-        # It refuses data files that are links, as in model caches. The importer has judged those.
-        model = onnx.load(path, "protobuf", load_external_data=False)
-        hide_external_data(model)
-        # It also refuses some files that onnxruntime runs. The rules report those faults.
-        tidy(model)
-        hide_runtime_operators(model)
-        onnx.checker.check_model(model, full_check=True)
+    if is_utf8(path):
+        with suppress(onnx.checker.ValidationError):
+            onnx.checker.check_model(path, full_check=True)
+            return
+    # It refuses data files that are links, as in model caches. The importer has judged those.
+    model = onnx.load(path, "protobuf", load_external_data=False)
+    hide_external_data(model)
+    # It also refuses some files that onnxruntime runs. The rules report those faults.
+    tidy(model)
+    hide_runtime_operators(model)
+    onnx.checker.check_model(model, full_check=True)
 
 
 def _run_sample(session: Any, sample: Arrays, outputs: list[str]) -> Arrays:

@@ -59,7 +59,7 @@ def session_options(folder: Path | None) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if folder:
         key = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(key, str(folder.absolute()))
+        options.add_session_config_entry(key, os.fsencode(folder.absolute()))  # In any encoding.
     return options
 
 

@@ -178,9 +178,8 @@ def _read(path: Path) -> ModelProto:
     try:
         if not path.is_file():
             why = f"{path} does not exist" if not path.exists() else f"{path} is no ordinary file"
-        elif path.stat().st_size > PROTOBUF_BYTES.most:
-            why = f"{path.name} is above protobuf's 2 GiB\nSave it with external data"
         elif not (why := impostor(path) or ""):
+            PROTOBUF_BYTES.check(path.stat().st_size, path.name)
             proto = read_skeleton(path)
             # A file that is cut off between two fields still parses.
             if proto.graph.output:

@@ -24,9 +24,7 @@ def expanded(graph: Graph, functions: Mapping[str, Graph]) -> tuple[Graph, dict[
     A call becomes an IdentityN of what its function returns. Loops and branches get their functions
     as subgraphs: for a While the body and the condition, for an If `else` and `then`.
     """
-    check_inlined(
-        _body(graph, functions), lambda name: _body(functions[name], functions), "the graph"
-    )
+    check_calls(graph, functions, "the graph")
     top, copies = _copy(graph)
     pending = [(top, [*top.nodes])]
     # Both lists grow while they are walked, so that nested calls are expanded too.
@@ -44,6 +42,11 @@ def expanded(graph: Graph, functions: Mapping[str, Graph]) -> tuple[Graph, dict[
     for inner, _ in pending:
         put_in_order(inner)
     return top, copies
+
+
+def check_calls(graph: Graph, functions: Mapping[str, Graph], owner: str) -> None:
+    """Raise `Refusal` if the expanded graph would be past a limit."""
+    check_inlined(_body(graph, functions), lambda name: _body(functions[name], functions), owner)
 
 
 def _expanding(node: Node, functions: Mapping[str, Graph]) -> list[str]:

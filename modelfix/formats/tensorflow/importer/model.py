@@ -1,6 +1,7 @@
 """Load a model from its files, and write it back as the same kind of files."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,11 @@ from modelfix.core.faults import WRONG_OPTION
 from modelfix.core.files import is_utf8
 from modelfix.core.findings import Refusal, listed
 from modelfix.core.graph import Graph, Node
+from modelfix.core.inlining import Recursion
 from modelfix.core.limits import NODES
 from modelfix.core.links import refuse_foreign_links
 from modelfix.core.results import Assumption
+from modelfix.formats.tensorflow.graph.calls import check_calls
 from modelfix.formats.tensorflow.graph.kinds import VARIABLES
 from modelfix.formats.tensorflow.graph.library import module
 from modelfix.formats.tensorflow.graph.model import TensorFlowModel
@@ -142,6 +145,8 @@ def load(source: Path, params: Path | None, key_renames: Mapping[str, str]) -> L
     NODES.check(len(graph_def.node) + inner, source.name)
     graph = read_graph(graph_def)
     functions = {each.signature.name: read_function(each) for each in graph_def.library.function}
+    with suppress(Recursion):  # Only the export is refused for that.
+        check_calls(graph, functions, source.name)
 
     assumptions: list[Assumption] = []
     if params:
