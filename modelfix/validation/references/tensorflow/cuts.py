@@ -59,6 +59,7 @@ class CutGraph:
         fed = {*map(node_of, self.feeds)}
         switches = [node.name for node in graph_def.node if _is_flag(node) and node.name not in fed]
         edits.make_runnable({*fed, *switches}, has_assertions)
+        edits.order_ties()
         self._prune()
         # A negative position marks a tensor inside a function, which exists only after inlining.
         if any(position < 0 for places in job["places"] for (position, _), _, _ in places):

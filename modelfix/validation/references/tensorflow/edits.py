@@ -21,6 +21,7 @@ from modelfix.validation.references.tensorflow.scopes import (
     reaches_outside,
     scopes,
 )
+from modelfix.validation.references.tensorflow.ties import order_equal_scores
 
 _CHANNELS_FIRST = re.compile(
     r"Conv[23]D|Conv2DBackpropInput|Depthwise.*|(Max|Avg)Pool(3D)?|.+To(Space|Depth)"
@@ -103,6 +104,13 @@ class Edits:
                     self.made[_channels_last(scope, node, data_inputs(node))] = None
             if replace_cudnn(scope):
                 self.made["ran cuDNN's recurrent layers step by step, without dropout"] = None
+            scope.finish()
+
+    def order_ties(self) -> None:
+        """Give equal scores an order where TensorFlow defines none."""
+        for scope in scopes(self._graph_def):
+            if order_equal_scores(scope):
+                self.made["ordered equal scores in a combined suppression by class and box"] = None
             scope.finish()
 
 

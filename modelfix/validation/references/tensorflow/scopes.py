@@ -16,6 +16,7 @@ PASSING = ("Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch"
 # Where each named output starts, for the operators with several that become calls.
 _FIRST_PORTS = {"received_splits": 1, "recv_bytes": 1, "output_h": 1, "output_c": 2}
 _FIRST_PORTS |= {"reserve_space": 3, "host_reserved": 4}
+_FIRST_PORTS |= {"nmsed_scores": 1, "nmsed_classes": 2, "valid_detections": 3}
 
 
 def node_of(reference: str) -> str:

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from modelfix.validation.references.tensorflow import ties
 from tests.formats.tensorflow.operators.harness import check, floats, ints, operators
-from tests.tensorflow_support import tf
+from tests.tensorflow_support import tf, verified
 
 raw = tf.raw_ops
 
@@ -74,6 +75,33 @@ def test_combined_suppression(variants):
     check(build, boxes(2, 12, variants), scores, also=[nothing])
 
 
+def test_combined_suppression_of_scores_below_minus_one():
+    def build(b, s):
+        return [tf.image.combined_non_max_suppression(b, s, n, 12, 0.1) for n in (2, 5, 20)]
+
+    check(build, boxes(2, 7, 1), floats(2, 7, 3, high=0))
+
+
+@pytest.mark.usefixtures("in_one_process")
+def test_a_combined_suppression_is_verified_though_equal_scores_have_no_order():
+    def serve(corners, scores):
+        # Rounding makes ties in every sample, and scores on both sides of -1.
+        return tf.image.combined_non_max_suppression(corners, tf.round(scores * 3) - 2, 9, 30)
+
+    module = tf.Module()
+    specs = tf.TensorSpec((None, 20, 1, 4)), tf.TensorSpec((None, 20, 3))
+    module.serve = tf.function(serve, input_signature=specs, autograph=False)
+    tf.saved_model.save(module, "saved", signatures=module.serve)
+    assert "equal scores" in verified("saved").validation.reference_edits[-1]
+
+
+def test_the_references_order_of_ties_changes_nothing_else():
+    given = boxes(2, 9, 3), floats(2, 9, 3), 4, 10, 0.2, -2.5
+    want = tf.image.combined_non_max_suppression(*given)
+    for ours, theirs in zip(ties._suppressed({}, *given), want, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_greedy_ctc(dtype):
     def build(x, lengths):
@@ -83,6 +111,6 @@ def test_greedy_ctc(dtype):
         ]
 
     lengths = np.int32([12, 0, 7])
-    ties, blanks = ints(12, 3, 3, low=0, high=2), np.ones((12, 3, 1)) * [0, 0, 1]
-    more = [(each.astype(dtype), lengths) for each in (ties, blanks)]
+    equal, blanks = ints(12, 3, 3, low=0, high=2), np.ones((12, 3, 1)) * [0, 0, 1]
+    more = [(each.astype(dtype), lengths) for each in (equal, blanks)]
     check(build, floats(12, 3, 4, dtype=dtype), lengths, also=more)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from modelfix.export.builder import Builder
-from modelfix.export.functions import arange, gather, gather_along, pad, reduce, top, where
-from modelfix.export.sizes import Dim, larger, smaller
+from modelfix.export.functions import arange, concat, gather, gather_along, pad, reduce, top, where
+from modelfix.export.sizes import Dim, smaller
 from modelfix.export.tensor import Tensor
 from modelfix.formats.tensorflow.operators import rows
 from modelfix.formats.tensorflow.operators.registry import lowers
@@ -150,7 +150,7 @@ def combined_suppression(
     pad_per_class: bool,
     clip_boxes: bool,
 ) -> list[Tensor]:
-    """Of equal scores, the lower class and then the earlier box comes first."""
+    """Of equal scores, which TensorFlow leaves unordered, the lower class and box comes first."""
     (batch, count, classes), variants = scores.sizes(3), boxes.sizes(4)[2]
     onnx.same_shape(boxes.shape, (batch, count, variants, 4))
     onnx.broadcast((variants,), (classes,))
@@ -164,14 +164,17 @@ def combined_suppression(
         (batch, classes * count)
     )
     total = smaller(total, per_class * classes) if pad_per_class else total
-    best, places = top(pad(table, [0], [larger(total - classes * count, 0)], -math.inf), total)
-    is_found = best > -math.inf
-    places = where(is_found, places, 0)
+    found = reduce("Sum", (table > -math.inf).cast("int64"), [1], keep=True)
+    # The kernel sorts its unused places among the boxes, with a score and a class of -1.
+    is_unused = arange(onnx, total) + found < smaller(per_class, count) * classes
+    best, places = top(concat([where(is_unused, table.like(-1), -math.inf), table], 1), total)
+    is_given = arange(onnx, total) < found
+    is_box, places = is_given & (places >= total), (places - total).maximum(0)
     corners = boxes.reshape((batch, variants * count, 4))
     corners = gather_along(corners, places.combine("Mod", variants * count).unsqueeze(2), 1)
     return [
-        where(is_found.unsqueeze(2), corners.clip(0, 1) if clip_boxes else corners, 0),
-        where(is_found, best, 0),
-        (places / count).cast("float32"),
-        reduce("Sum", is_found.cast("int32"), [1]),
+        where(is_box.unsqueeze(2), corners.clip(0, 1) if clip_boxes else corners, 0),
+        where(is_given, best, 0),
+        where(is_box, places / count, -is_given.cast("int64")).cast("float32"),
+        found.minimum(total).squeeze(1).cast("int32"),
     ]
