@@ -47,7 +47,7 @@ class Job:
     def needs_own_process(self) -> bool:
         """Whether the job has a stated budget, or loads a library that can abort."""
         has_budget = self.options.timeout is not None or self.options.max_memory is not None
-        if has_budget or self.command == "validate":
+        if has_budget or self.command == "validate" or self.options.custom_objects:
             return True
         if self.member_name:  # Its format shows only where it is unpacked.
             return True

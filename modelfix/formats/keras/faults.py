@@ -9,7 +9,8 @@ UNKNOWN_CODE = Rule(
 
 The file holds only a custom layer's name and config. It holds a Lambda's bytecode, which modelfix
 decodes and never runs. Put the code in a module of your own, and pass that with `--custom-objects`:
-a class for each custom layer, and for a Lambda a function that has the layer's name. Or export the
-part before the layer with `--output`. Off the path to the outputs it is only a warning.""",
+a class for each custom layer, and for a Lambda a function that has the layer's name. The message
+lists those names. Or export the part before the layer with `--output`. Off the path to the outputs
+it is only a warning.""",
     export_only=True,
 )

@@ -1,4 +1,4 @@
-"""Read the values that Keras encodes in JSON."""
+"""Read and write the values that Keras encodes in JSON."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -38,3 +38,18 @@ def plain(value: Any) -> Any:
         case dict():
             return {key: plain(item) for key, item in value.items()}
     return value
+
+
+def encoded(value: Any) -> Any:
+    """Return a value that JSON lacks as Keras encodes it. This is `json.dumps`'s `default`."""
+    if isinstance(value, slice):
+        parts = {"start": value.start, "stop": value.stop, "step": value.step}
+        return {"class_name": "__slice__", "config": parts}
+    if value is Ellipsis:
+        return {"class_name": "__ellipsis__", "config": {}}
+    if not value.ndim:
+        return value.item()
+    return {
+        "class_name": "__numpy__",
+        "config": {"value": value.tolist(), "dtype": value.dtype.name},
+    }

@@ -6,6 +6,7 @@ of its first call.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -59,6 +60,8 @@ class Layer:
     legacy: dict[str, Any] = field(default_factory=dict)
     # The other keys of the layer's entry in the file, such as `build_config`.
     entry: dict[str, Any] = field(default_factory=dict)
+    # Its folder among the weights and assets of a zip, such as "layers/dense_1/".
+    stored_at: str | None = None
 
     @property
     def is_model(self) -> bool:
@@ -73,6 +76,11 @@ class Layer:
     def is_operation(self) -> bool:
         """Whether this is one of `keras.ops`. Several have the class name of a layer."""
         return self.module == TENSORFLOW or (self.module or "").startswith("keras.src.ops")
+
+    @property
+    def is_of_applications(self) -> bool:
+        """Whether the file says that this is a class of `keras.applications`."""
+        return bool(re.match(r"(tf_)?keras\.(src\.)?applications\.", self.module or ""))
 
     @property
     def op(self) -> str:
@@ -122,7 +130,7 @@ def network_of(graph: Graph) -> Network:
     return graph.native
 
 
-def mapped(structure: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+def mapped(structure: Any, kind: type | tuple[type, ...], change: Callable[[Any], Any]) -> Any:
     """Return lists, tuples, slices and dicts with `change` applied to each leaf of type `kind`.
 
     A dict is walked in the order of its sorted keys, as Keras flattens it.

@@ -34,12 +34,16 @@ WITHOUT_WEIGHTS = re.compile(
     r"|Sharpness|Shear|Translation|Width|Zoom)"
     r"|TimeDistributed|Bidirectional|RNN|StackedRNNCells|Pipeline|Functional|Model|Sequential"
 )
+# Users give these names to classes of their own too, so only a recorded module makes them Keras's.
+_OF_APPLICATIONS = {"LayerScale": ["gamma"], "StochasticDepth": [], "CustomScaleLayer": []}
 
 
 def roles_of(layer: Layer, major: int) -> list[WeightRole] | None:
     """Return a layer's own arrays in a file of this major version, or None for a custom layer."""
     if layer.is_operation or WITHOUT_WEIGHTS.fullmatch(layer.class_name):
         return []
+    if layer.is_of_applications and layer.class_name in _OF_APPLICATIONS:
+        return [*map(WeightRole, _OF_APPLICATIONS[layer.class_name])]
     names = _keras_1(layer) if major == 1 else _later(layer)
     if names is None:
         return None

@@ -20,6 +20,8 @@ _LISTS = {"StackedRNNCells": "cells", "Pipeline": "layers"}
 def entry_for(layer: Layer, name: str) -> Json:
     """Return a layer or a model as Keras 3 serialises it."""
     class_name, module = layer.class_name, layer.module if layer.is_operation else "keras.layers"
+    if layer.is_of_applications:
+        module = f"keras.src.applications.{str(layer.module).rpartition('.')[2]}"
     config = {**layer.config, "name": name}
     rest = {"registered_name": class_name if layer.is_operation else None, **layer.entry}
     if layer.is_model:
@@ -98,19 +100,4 @@ def _wiring(graph: Graph) -> Json:
         "layers": entries,
         "input_layers": filled(network.input_form, [end(Value(node)) for node in network.inputs]),
         "output_layers": filled(network.output_form, [*map(end, graph.outputs)]),
-    }
-
-
-def encoded(value: Any) -> Any:
-    """Return a value that JSON lacks as Keras encodes it. This is `json.dumps`'s `default`."""
-    if isinstance(value, slice):
-        parts = {"start": value.start, "stop": value.stop, "step": value.step}
-        return {"class_name": "__slice__", "config": parts}
-    if value is Ellipsis:
-        return {"class_name": "__ellipsis__", "config": {}}
-    if not value.ndim:
-        return value.item()
-    return {
-        "class_name": "__numpy__",
-        "config": {"value": value.tolist(), "dtype": value.dtype.name},
     }

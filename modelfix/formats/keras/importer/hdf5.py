@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 from modelfix.core import limits
 from modelfix.core.faults import BROKEN_WEIGHTS
@@ -26,12 +26,12 @@ _BUILT_IN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}
 class Hdf5:
     """An open file. Paths are strings without a leading slash, and "" is the root."""
 
-    def __init__(self, source: Path | IO[bytes], name: str) -> None:
+    def __init__(self, path: Path, name: str) -> None:
         import h5py
 
         self.name = name
         with self._reading():
-            self._file = h5py.File(source, "r", locking=False if isinstance(source, Path) else None)
+            self._file = h5py.File(path, "r", locking=False)
 
     def has(self, path: str) -> bool:
         with self._reading():

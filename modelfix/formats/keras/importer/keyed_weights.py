@@ -65,6 +65,7 @@ class _Binder:
         """Give a layer and its parts the arrays below `folder`, which is empty or ends in /."""
         if identity := layer.entry.get("shared_object_id"):
             folder = self._shared.setdefault(identity, folder)
+        layer.stored_at = folder
         if is_custom(layer, self._major):
             own = {
                 p.removeprefix(folder): a for p, a in self._arrays.items() if p.startswith(folder)
@@ -86,7 +87,7 @@ class _Binder:
     def _bind_list(self, layers: list[Layer], folder: str) -> None:
         counts: Counter[str] = Counter()
         for layer in (each for each in layers if not each.is_operation):
-            name = snake_case(layer.class_name)
+            name = snake_case(layer.class_name.rpartition(">")[2])
             self.bind(
                 layer, f"{folder}{name}_{counts[name]}/" if counts[name] else f"{folder}{name}/"
             )

@@ -124,10 +124,13 @@ def _bind(layer: Layer, arrays: list[KerasWeight], major: int, file: str) -> Ite
     """Give a top-level layer, and all that it holds, the arrays of its group."""
     orders = [_places(layer, major), _layer_by_layer(layer, major), _places(layer, major, False)]
     customs = _custom_in(layer, major)
-    for custom in customs:
-        # Nothing but their names says how many arrays a custom layer has.
-        takes_all = len(customs) == 1 and not orders[0]
-        own = [array for array in arrays if takes_all or _is_in_scope(array, _name(custom))]
+    # A custom layer's arrays are told by their names, unless it is alone or runs in two directions.
+    is_even = not orders[0] and (len(customs) == 1 or layer.class_name == "Bidirectional")
+    for number, custom in enumerate(customs):
+        if is_even:
+            own = arrays[: len(arrays) // (len(customs) - number)]
+        else:
+            own = [array for array in arrays if _is_in_scope(array, _name(custom))]
         custom.weights = {str(index): array for index, array in enumerate(own)}
         arrays = [array for array in arrays if array not in own]
     if len(arrays) != len(orders[0]):

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from modelfix.core.faults import WRONG_OPTION
+from modelfix.core.findings import Refusal
 from modelfix.core.options import Options
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.release import Release
@@ -12,6 +14,7 @@ from modelfix.formats.keras.importer.documents import read_documents
 from modelfix.formats.keras.importer.keyed_weights import arrays_in, bind_keyed, is_keyed
 from modelfix.formats.keras.importer.listed_weights import bind_listed
 from modelfix.formats.keras.importer.releases import recorded_release, settle_release
+from modelfix.formats.keras.importer.vocabularies import read_vocabularies
 
 
 @dataclass(eq=False, kw_only=True)
@@ -26,6 +29,9 @@ class LoadedModel(KerasModel):
 
 def load(path: Path, options: Options) -> LoadedModel:
     """Return the model in a file. Its weights stay on disk. Raise `Refusal` if it is unreadable."""
+    if options.custom_objects and not options.custom_objects.is_file():
+        message = f"--custom-objects {options.custom_objects}: there is no such file"
+        raise Refusal(WRONG_OPTION.unfixed(message))
     documents = read_documents(path, options.params)
     root, routes = read_architecture(documents.architecture, path.name)
     store = documents.store
@@ -41,16 +47,17 @@ def load(path: Path, options: Options) -> LoadedModel:
         has_optimizer_state=bool(
             store.children("optimizer_weights") or store.children("optimizer/vars")
         ),
-        further_sources=[*documents.further_sources, *filter(None, [options.custom_objects])],
     )
     model.release = recorded_release(documents, model.layers())
     bind = bind_keyed if is_keyed(store) else bind_listed
     model.weights = [*dict.fromkeys(bind(root, store, model.release.major))]
     if bind is bind_keyed:
         model.optimizer_state = arrays_in(store, ["optimizer"])
+        read_vocabularies(model.layers(), documents)
+    model.further_sources = [*documents.further_sources, *filter(None, [options.custom_objects])]
     settle_release(model, documents, options)
     if holders := [layer for layer in model.layers() if layer.holds_code]:
         from modelfix.formats.keras.importer.code.layers import translate_layers
 
-        translate_layers(model, holders)
+        translate_layers(model, holders, options.custom_objects)
     return model

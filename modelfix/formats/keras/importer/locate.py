@@ -1,5 +1,6 @@
 """Tell Keras files by their first bytes, and pair an architecture with its weights."""
 
+import json
 import os
 import re
 import zipfile
@@ -15,8 +16,14 @@ Container = Literal["hdf5", "zip", "json"]
 
 CONFIG_MEMBER = "config.json"
 SUFFIXES = (".h5", ".hdf5", ".keras")
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
-_JSON_MODEL = re.compile(rb'"class_name"\s*:\s*"')
+_JSON_START = re.compile(r'\s*"?\{')
+# A Tokenizer's JSON, which often lies beside a model, has a class and a config too, but no layers.
+_JSON_MODEL = re.compile(
+    r'(?=.*"class_name"\s*:\s*")(?=.*"((layers|config)"\s*:\s*\[\s*\{|keras_version"|registered_name"))'
+    r'|(?=.*"name"\s*:\s*"(Sequential|Graph)")(?=.*"(layers|node_config)")',
+    re.DOTALL,
+)
+_YAML_MODEL = re.compile(rb"^class_name: (Sequential|Model|Functional)\b", re.MULTILINE)
 _ZIP_MEMBERS = re.compile(
     rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights)", re.DOTALL
 )
@@ -32,8 +39,12 @@ def container_of(path: Path) -> Container | None:
         head = file.read(64)
         if head.startswith(b"\x89HDF\r\n\x1a\n"):
             return "hdf5"
-        if _JSON_START.match(head):
-            return "json" if _JSON_MODEL.search(head + file.read(_HEAD_BYTES)) else None
+        encoding = json.detect_encoding(head)
+        if _JSON_START.match(head.decode(encoding, "replace")):
+            text = (head + file.read(_HEAD_BYTES)).decode(encoding, "replace")
+            # JSON that was saved as one string has its quotes and line ends escaped.
+            unescaped = re.sub(r"\\n?", "", text) if text.lstrip().startswith('"') else text
+            return "json" if _JSON_MODEL.match(unescaped) else None
     if not head.startswith(b"PK\x03\x04"):
         return None
     with (
@@ -46,7 +57,16 @@ def container_of(path: Path) -> Container | None:
 
 def claims(path: Path) -> bool:
     """Return whether a path is a Keras file, or is named like one and needs Keras's advice."""
-    return bool(container_of(path)) or (path.suffix.lower() in SUFFIXES and not path.is_dir())
+    is_named_so = path.suffix.lower() in SUFFIXES and not path.is_dir()
+    return is_named_so or bool(container_of(path)) or is_yaml(path)
+
+
+def is_yaml(path: Path) -> bool:
+    """Return whether a file is what `model.to_yaml()` gave."""
+    if path.suffix.lower() not in (".yaml", ".yml") or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_YAML_MODEL.search(file.read(_HEAD_BYTES)))
 
 
 def model_name(source: Path) -> str:
@@ -95,6 +115,12 @@ def weights_for(architecture: Path) -> Path:
     found = [path for path in _files_in(architecture.parent) if is_weights(path)]
     others = [path for path in _architectures_in(architecture.parent) if path != architecture]
     own = _named_alike(architecture, found) or [p for p in found if not _named_alike(p, others)]
+    # ModelCheckpoint saves a whole model by default, and load_weights takes that too.
+    own = own or [
+        path
+        for path in _files_in(architecture.parent)
+        if container_of(path) == "hdf5" and _named_alike(architecture, [path])
+    ]
     if len(own) == 1:
         return own[0]
     if own:

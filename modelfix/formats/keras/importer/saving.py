@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import IO
 
+from modelfix.formats.keras.graph.encoding import encoded
 from modelfix.formats.keras.graph.keras3 import (
     VERSION,
     calls_by_layer,
@@ -20,7 +21,7 @@ from modelfix.formats.keras.graph.records import Layer, layers_in
 from modelfix.formats.keras.graph.roles import is_custom, roles_of
 from modelfix.formats.keras.graph.weights import KerasWeight
 from modelfix.formats.keras.importer import locate
-from modelfix.formats.keras.importer.config_writer import encoded, entry_for
+from modelfix.formats.keras.importer.config_writer import entry_for
 from modelfix.formats.keras.importer.keyed_weights import HAS_CELL, snake_case
 
 _CHUNK_BYTES = 1 << 22

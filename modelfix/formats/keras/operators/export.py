@@ -19,13 +19,14 @@ from modelfix.export.layout import View, settle_layout
 from modelfix.export.program import Program, describe, finish, multiplications
 from modelfix.export.sizes import Evaluation, Shape, SizeSpace, product
 from modelfix.export.solver import Solver
-from modelfix.export.tensor import Misfit, Tensor
+from modelfix.export.tensor import Misfit, NeedsOpset, Tensor
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.records import Layer, layer_of
 from modelfix.formats.keras.operators import refusals
 from modelfix.formats.keras.operators.families import LOWERINGS
 from modelfix.formats.keras.operators.families.arithmetic import as_tensor
 from modelfix.formats.keras.operators.site import Site
+from modelfix.formats.keras.operators.traced.layers import KerasTracer
 from modelfix.formats.keras.operators.tracing import Trace, output_at
 
 
@@ -34,7 +35,8 @@ def lower(
 ) -> tuple[Lowered, list[Finding]]:
     """Return the ONNX export of `inference` and its warnings, or raise `Refusal`."""
     try:
-        return _lower(model, inference, options)
+        with KerasTracer(model.release.major, options) as keras:
+            return _lower(model, inference, options, keras)
     except OverflowError:
         message = (
             "a tensor would have more values than 64 bits can count\n"
@@ -45,17 +47,17 @@ def lower(
 
 def unsupported_layers(model: KerasModel) -> list[str]:
     """Return the classes of the layers that have no lowering."""
-    trace = Trace(WideningBuilder(0, SizeSpace(), {}))
-    return sorted({layer.op for layer in refusals.unlowered(model.root, trace)})
+    keras = KerasTracer(model.release.major, Options())
+    return sorted({layer.op for layer in refusals.unlowered(model.root, keras)})
 
 
 def _lower(
-    model: KerasModel, inference: Inference, options: Options
+    model: KerasModel, inference: Inference, options: Options, keras: KerasTracer
 ) -> tuple[Lowered, list[Finding]]:
     graph, feeds = inference.graph, inference.feeds
 
     def traced(space: SizeSpace, shapes: Mapping[str, Shape]) -> Trace:
-        trace = Trace(WideningBuilder(options.opset, space, {}))
+        trace = Trace(WideningBuilder(options.opset, space, {}), keras)
         trace.run(graph, feeds, shapes)
         return trace
 
@@ -68,6 +70,12 @@ def _lower(
     last = [] if is_first else [*range(len(sized))]
     shapes = symbolic_shapes(space, [_outline(feed) or () for feed in sized], last)
     trace = traced(space, dict(zip(names, shapes, strict=True)))
+    later = [(e.opset, node.name) for node, e in trace.faults.items() if isinstance(e, NeedsOpset)]
+    if later and options.asked_opset is None:
+        opset, reason = max(later)
+        notes = [note for note in inference.notes if not note.startswith("Took opset")]
+        inference = replace(inference, notes=[*notes, f"Took opset {opset}, which {reason} needs"])
+        return _lower(model, inference, replace(options, opset=opset), keras)
     decidable = [c for c in trace.onnx.conditions if not space.is_measured(c.left, c.right)]
     seen = dict.fromkeys(n for x in _tensors(trace) for n in x.shape if isinstance(n, int))
     solver = Solver(space, decidable, shapes, {}, [*filter(None, seen)], last)

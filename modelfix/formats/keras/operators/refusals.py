@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from keyword import iskeyword
 
 from modelfix.core.faults import INPUT_SHAPE, UNSUPPORTED_ATTRIBUTE, UNSUPPORTED_OPERATOR
 from modelfix.core.findings import Finding, counted, listed, shape_text
@@ -11,32 +12,36 @@ from modelfix.core.interface import Feed
 from modelfix.core.weight_faults import wrong_shapes
 from modelfix.export.tensor import Misfit, Unsupported
 from modelfix.formats.keras.faults import UNKNOWN_CODE
-from modelfix.formats.keras.graph.records import Layer, layer_of, layers_in, with_bodies
-from modelfix.formats.keras.operators.tracing import NoLowering, Trace, is_users
+from modelfix.formats.keras.graph.records import (
+    OWN_FUNCTION,
+    Layer,
+    layer_of,
+    layers_in,
+    with_bodies,
+)
+from modelfix.formats.keras.operators.traced.layers import KerasTracer, users_name
+from modelfix.formats.keras.operators.tracing import NoLowering, Trace, lowering_of
 
 _CONFIG_SHOWN = 300
-_NOT_LOWERED = {
-    "Hashing": "ONNX has no FarmHash or SipHash",
-    "HashedCrossing": "ONNX has no FarmHash",
-    "TextVectorization": "ONNX cannot edit strings. Vectorize the text yourself, and cut there",
-}
 
 
-def unlowered(layer: Layer, trace: Trace) -> list[Layer]:
+def unlowered(layer: Layer, keras: KerasTracer | None) -> list[Layer]:
     """Return the layers that have no lowering, of a layer and all that it holds."""
-    if layer in trace.supplied:
+    if keras and keras.covers(layer):
         return []
     if layer.body:
         held = (each for each in layers_in(layer.body) if each.class_name != "InputLayer")
-        return [found for each in held for found in unlowered(each, trace)]
-    if not layer.is_model and layer.class_name != "InputLayer" and not trace.lowering_of(layer):
+        return [found for each in held for found in unlowered(each, keras)]
+    if not layer.is_model and layer.class_name != "InputLayer" and not lowering_of(layer):
         return [layer]
-    return [found for each in layer.inner.values() for found in unlowered(each, trace)]
+    return [found for each in layer.inner.values() for found in unlowered(each, keras)]
 
 
 def refusal_findings(graph: Graph, trace: Trace) -> Iterator[Finding]:
     """Yield findings for the layers that have no ONNX form, also those the trace did not reach."""
-    missing = {node: found for node in graph.nodes if (found := unlowered(layer_of(node), trace))}
+    missing = {
+        node: found for node in graph.nodes if (found := unlowered(layer_of(node), trace.keras))
+    }
     refused = {}
     for node, error in trace.faults.items():
         if isinstance(error, NoLowering):
@@ -45,17 +50,16 @@ def refusal_findings(graph: Graph, trace: Trace) -> Iterator[Finding]:
             refused[node] = error
     pairs = [(node, layer) for node, layers in missing.items() for layer in dict.fromkeys(layers)]
     advice = _cut_advice(graph, [*missing, *refused])
-    if code := [(node, layer) for node, layer in pairs if is_users(layer) or layer.obstacle]:
+    if code := [(node, layer) for node, layer in pairs if users_name(layer)]:
         lines = listed([_what_it_holds(node, layer) for node, layer in code], "\n")
+        names = dict.fromkeys(_to_define(layer) for _, layer in code)
         message = (
             f"the code of {counted(len(code), 'layer')} is needed\n{lines}\n"
-            "Put it in a module, and pass --custom-objects FILE.py: a class for a custom layer, "
-            f"and for a Lambda a function with the layer's name\n{advice}"
+            f"Pass --custom-objects FILE.py, and define there: {listed([*names])}\n{advice}"
         )
         yield UNKNOWN_CODE.unfixed(message, [node.name for node, _ in code])
     if others := [pair for pair in pairs if pair not in code]:
-        reasons = (_NOT_LOWERED.get(layer.op, "it is not lowered") for _, layer in others)
-        causes = [f"{n.name} ({x.op}): {why}" for (n, x), why in zip(others, reasons, strict=True)]
+        causes = [f"{node.name} ({x.op}) {x.obstacle or ''}".rstrip() for node, x in others]
         lines = listed(causes, "\n")
         message = f"{counted(len(others), 'layer')} with no ONNX form\n{lines}\n{advice}"
         yield UNSUPPORTED_OPERATOR.unfixed(message, [node.name for node, _ in others])
@@ -71,13 +75,23 @@ def aside_findings(whole: Graph, graph: Graph, trace: Trace) -> Iterator[Finding
     aside = {
         node.name: found[0]
         for node in whole.nodes
-        if (found := [each for each in unlowered(layer_of(node), trace) if each not in needed])
+        if (
+            found := [each for each in unlowered(layer_of(node), trace.keras) if each not in needed]
+        )
         and layer_of(node) not in needed
     }
     if aside:
         lines = listed([f"{name} ({layer.op})" for name, layer in aside.items()])
         message = f"{counted(len(aside), 'layer')} with no ONNX form, off the path to the outputs"
         yield UNSUPPORTED_OPERATOR.unfixed(f"{message}\n{lines}", aside, "warning")
+
+
+def _to_define(layer: Layer) -> str:
+    name = str(users_name(layer)).rpartition(">")[2]
+    kind = "function" if layer.obstacle or layer.module == OWN_FUNCTION else "class"
+    if not name.isidentifier():
+        return f"the {kind} globals()[{name!r}]"
+    return f"the {kind} {name}_" if iskeyword(name) else f"the {kind} {name}"
 
 
 def _what_it_holds(node: Node, layer: Layer) -> str:
@@ -88,14 +102,12 @@ def _what_it_holds(node: Node, layer: Layer) -> str:
         return f"{name} ({layer.class_name}) {layer.obstacle}"
     config = {k: v for k, v in layer.config.items() if k not in ("name", "trainable", "dtype")}
     text = json.dumps(config, default=str)
-    held = [f"the config {text[:_CONFIG_SHOWN]}{'...' * (len(text) > _CONFIG_SHOWN)}"] * bool(
-        config
-    )
+    shown = text if len(text) <= _CONFIG_SHOWN else f"{text[:_CONFIG_SHOWN]}..."
+    held = [f"the config {shown}"] if config else []
     if layer.weights:
         held.append(f"the weights {listed([shape_text(w.shape) for w in layer.weights.values()])}")
-    return f"{name} uses the custom {layer.class_name}" + (
-        f", with {' and '.join(held)}" * bool(held)
-    )
+    what = f"{name} uses the custom {layer.class_name}"
+    return f"{what}, with {' and '.join(held)}" if held else what
 
 
 def shape_findings(trace: Trace, shapes: Mapping[str, Sequence[int]]) -> Iterator[Finding]:

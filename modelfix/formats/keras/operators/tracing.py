@@ -26,6 +26,7 @@ from modelfix.formats.keras.graph.roles import is_custom
 from modelfix.formats.keras.operators.families import LOWERINGS
 from modelfix.formats.keras.operators.registry import Lowering, Masked
 from modelfix.formats.keras.operators.site import OpenInput, Site
+from modelfix.formats.keras.operators.traced.layers import KerasTracer
 
 # What a lowering raises if a file gives it arguments of the wrong kind.
 _WRONG_KIND = (ValueError, IndexError, ArithmeticError, TypeError, AttributeError, StopIteration)
@@ -43,11 +44,11 @@ class NoLowering(Unsupported):
 class Trace:
     """One lowering of a graph: the ONNX nodes, each node's outputs, and the faults.
 
-    `supplied` has the lowerings of the layers that the user's own code defines.
+    `keras` traces the layers that have no lowering, such as the user's own.
     """
 
     onnx: Builder
-    supplied: Mapping[Layer, Lowering] = field(default_factory=dict)
+    keras: KerasTracer | None = None
     # Whether only shapes are wanted, so that a stateful layer may start from zeros.
     is_survey: bool = False
     # The shape and the type of each input, also of those that `--set` fixes.
@@ -77,21 +78,19 @@ class Trace:
         order = [feed.name for feed in feeds]
         onnx.main.inputs.sort(key=lambda tensor: order.index(tensor.name))
 
-    def lowering_of(self, layer: Layer) -> Lowering | None:
-        """Return a layer's lowering. A custom layer never gets that of a built-in namesake."""
-        return self.supplied.get(layer) or (None if is_users(layer) else LOWERINGS.get(layer.op))
-
     def call(
         self, layer: Layer, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> list[Masked]:
         """Lower one call, whose tensors may be `Masked`, and return its outputs."""
-        if layer.body and layer not in self.supplied:
+        if layer.body:
             return self._body(layer, name, leaves(args, Masked))
         if layer.is_model:  # Its layers are in line, and this node only hands their outputs on.
             return [*args]
-        if not (lowering := self.lowering_of(layer)):
-            raise NoLowering(layer)
         site = Site(self, layer, name)
+        if self.keras and self.keras.covers(layer):
+            return self.keras.call(site, args, kwargs)
+        if not (lowering := lowering_of(layer)):
+            raise NoLowering(layer)
         keywords = lowering.keywords(layer, kwargs)
         masks = _masks(lowering, args, keywords)
         args, keywords = mapped([list(args), keywords], Masked, lambda each: each.tensor)
@@ -128,7 +127,7 @@ class Trace:
     def lower_node(self, node: Node, name: str, known: Mapping[Node, list[Masked]]) -> list[Masked]:
         call, self.onnx.scope = call_of(node), name
         inputs = [output_at(known, value) for value in node.inputs]
-        if call.layer.body and not call.layer.is_model and call.layer not in self.supplied:
+        if call.layer.body and not call.layer.is_model:
             outputs = self._body(call.layer, name, inputs)
         else:
             outputs = self.call(call.layer, name, *filled([call.args, call.kwargs], inputs))
@@ -154,9 +153,9 @@ class Trace:
         return outputs if layer.is_model else [Masked(each.tensor) for each in outputs]
 
 
-def is_users(layer: Layer) -> bool:
-    """Return whether a layer's code is not Keras's own."""
-    return is_custom(layer, 3)
+def lowering_of(layer: Layer) -> Lowering | None:
+    """Return a layer's lowering. A custom layer never gets that of a built-in namesake."""
+    return None if is_custom(layer, 3) else LOWERINGS.get(layer.op)
 
 
 def output_at(known: Mapping[Node, list[Masked]], value: Value) -> Masked:

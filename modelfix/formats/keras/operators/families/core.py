@@ -62,6 +62,17 @@ def einsum_dense(
     return activate(site, y, activation)
 
 
+@lowers("LayerScale", ignores=("init_values",))
+def layer_scale(site: Site, x: Tensor, *, projection_dim: int) -> Tensor:
+    return x * site.weight("gamma", (projection_dim,))
+
+
+@lowers("CustomScaleLayer")
+def scaled_residual(site: Site, inputs: Any, *, scale: float) -> Tensor:
+    shortcut: Tensor = inputs[0]
+    return shortcut + inputs[1] * scale
+
+
 @lowers("Embedding")
 def embedding(
     site: Site, ids: Tensor, *, input_dim: int, output_dim: int, mask_zero: bool = False
@@ -107,7 +118,7 @@ def masking(site: Site, x: Tensor, *, mask_value: float = 0.0) -> Masked:
 
 
 @lowers(
-    *("Identity", "ActivityRegularization", "GaussianNoise"),
+    *("Identity", "ActivityRegularization", "GaussianNoise", "StochasticDepth"),
     *("Dropout", "AlphaDropout", "GaussianDropout", *ranks("SpatialDropout{}D")),
     ignores=("*",),
     keeps_mask=True,
@@ -118,7 +129,7 @@ def unchanged(site: Site, x: Any) -> Any:
 
 @lowers(
     *(f"Random{kind}" for kind in _AUGMENTATIONS.split()),
-    *("AugMix", "CutMix", "MixUp", "RandAugment", "Solarization"),
+    *("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment", "Solarization"),
     ignores=("*",),
 )
 def augmentation(site: Site, x: Tensor) -> Tensor:
