@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from modelfix.commands.flags import FORMAT, REPORT, Format
 from modelfix.core.flags import Declaration, Flag
-from modelfix.core.options import all_declarations, declarations
+from modelfix.core.keywords import all_declarations, declarations
 from modelfix.formats.mxnet.operators.families import FAMILIES, LOWERINGS
 from modelfix.formats.mxnet.operators.not_lowered import REASONS
 from modelfix.formats.mxnet.operators.registry import DType, Lowering

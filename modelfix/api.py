@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from modelfix.core.findings import Rule, UsageError
-from modelfix.core.options import (
+from modelfix.core.keywords import (
     AnyPath,
     CheckOptions,
     CommonOptions,
-    Device,
-    Options,
     ProofOptions,
     RepairOptions,
     ValidateOptions,
     all_declarations,
+    options_from,
 )
+from modelfix.core.options import Device, Options
 from modelfix.core.python_source import PythonObject
 from modelfix.core.results import Inspection, Report
 
@@ -166,7 +166,7 @@ def _options(keywords: dict[str, Any], of_batch: set[str]) -> Options:
 
     own = {key: value for key, value in keywords.items() if key not in of_batch}
     disabled = disabled_rules(own.pop("select", ()), own.pop("ignore", ()))
-    return Options.from_keywords(own, disabled)
+    return options_from(own, disabled)
 
 
 def _silence(*progress: object) -> None:

@@ -8,7 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from modelfix.cli import app
-from modelfix.core.options import Options, all_declarations
+from modelfix.core.keywords import all_declarations
+from modelfix.core.options import Options
 from modelfix.reports import progress
 from modelfix.running.batch import Batch
 from tests.real_mxnet import mx

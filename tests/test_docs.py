@@ -4,7 +4,7 @@ from pathlib import Path
 from typer.main import get_command
 
 from modelfix.cli import app
-from modelfix.core.options import all_declarations
+from modelfix.core.keywords import all_declarations
 
 DOCS = Path(__file__).parents[1] / "docs"
 

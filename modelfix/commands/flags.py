@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import typer
 
 from modelfix.core.flags import Declaration, Flag, parse_pairs
-from modelfix.core.options import all_declarations, declarations
+from modelfix.core.keywords import all_declarations, declarations
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 

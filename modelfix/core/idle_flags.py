@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from modelfix.core.faults import IDLE_FLAG
 from modelfix.core.findings import Finding
 from modelfix.core.flags import Flag
-from modelfix.core.options import Options, all_declarations
+from modelfix.core.keywords import all_declarations
+from modelfix.core.options import Options
 
 
 def idle_flag(name: str, why: str) -> Finding:

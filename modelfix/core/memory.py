@@ -1,13 +1,16 @@
 """Watch how much memory processes hold, and stop them at a limit.
 
 The system's own limits count address space, of which CUDA and TensorFlow reserve far more than they
-use. So the resident size is measured instead, many times a second.
+use. So a child's resident size is measured instead, many times a second. Only the caller's own
+process, which cannot be killed, is held by the system's limit.
 """
 
+import os
 import re
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +18,8 @@ GIB = 2**30
 # The share of the machine's memory that one model may take by default.
 DEFAULT_SHARE = 0.75
 SECONDS_BETWEEN_LOOKS = 0.02
+# numpy and torch start a thread for each core. The system's limit counts their unused buffers.
+_RESERVED_PER_CORE = 2**27
 
 # A container's limit, in versions 2 and 1 of Linux's control groups.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -22,6 +27,8 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 _REFUSED_ALLOCATION = re.compile(
     r"(?i)bad.alloc|failed to allocate (cpu )?memory|OOM when allocating|can't allocate memory"
 )
+# While this process is capped: the limits that it had before.
+_uncapped: list[tuple[int, int]] = []
 
 
 class MemoryGuard:
@@ -48,6 +55,43 @@ class MemoryGuard:
             if self._measure() > self._limit:
                 self.is_exceeded = True
                 self._stop()
+
+
+def can_cap() -> bool:
+    """Return whether `capped` has an effect here."""
+    # The cap is the whole process's, so only one thread may set it.
+    return sys.platform == "linux" and threading.current_thread() is threading.main_thread()
+
+
+@contextmanager
+def capped(limit: float) -> Iterator[None]:
+    """In this context, an allocation fails if it grows this process by more than `limit` bytes."""
+    if not can_cap():
+        yield
+        return
+    import resource
+
+    import psutil
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    reserved = len(os.sched_getaffinity(0)) * _RESERVED_PER_CORE
+    cap = int(min(psutil.Process().memory_info().data + reserved + limit, sys.maxsize))
+    _uncapped.append((soft, hard))
+    try:
+        if soft == resource.RLIM_INFINITY or cap < soft:
+            resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, _uncapped.pop())
+
+
+def lift_cap(pid: int) -> None:
+    """Free a new child of the cap that it has inherited. A `MemoryGuard` watches it instead."""
+    for before in _uncapped[:1]:
+        import resource
+
+        with suppress(ProcessLookupError):
+            resource.prlimit(pid, resource.RLIMIT_DATA, before)
 
 
 def resident_bytes(pid: int) -> int:

@@ -21,7 +21,7 @@ from typing import IO, Any, TypeVar, cast
 
 from modelfix.core.findings import Refusal, UsageError
 from modelfix.core.interface import Progress
-from modelfix.core.memory import MemoryGuard, resident_bytes
+from modelfix.core.memory import MemoryGuard, lift_cap, resident_bytes
 from modelfix.core.scratch import Scratch, remove_scratch
 
 Job = TypeVar("Job")
@@ -76,6 +76,7 @@ class Child:
                 stderr=log,
                 start_new_session=own_group,
             )
+        lift_cap(self._process.pid)
 
     def call(
         self, work: Callable[[Job, Progress], Result], job: Job, progress: Progress, seconds: float

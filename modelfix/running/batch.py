@@ -16,7 +16,7 @@ from modelfix.core.results import ModelReport, Report
 from modelfix.formats import FORMATS, ONNX
 from modelfix.running.archives import Archives
 from modelfix.running.discovery import find_models, is_one_model, mirrored
-from modelfix.running.jobs import Command, Job, perform, perform_apart
+from modelfix.running.jobs import Command, Job, perform_apart, perform_capped
 
 Submit = Callable[[Job], Future[ModelReport]]
 
@@ -74,7 +74,7 @@ class Batch:
         if is_apart and not has_object:
             reports |= self._run_apart(list(jobs.values()))
         else:
-            reports |= {path: perform(job, self.progress) for path, job in jobs.items()}
+            reports |= {path: perform_capped(job, self.progress) for path, job in jobs.items()}
         return Report(tuple(reports[model.path] for model in models))
 
     def _run_apart(self, jobs: list[Job]) -> dict[Path, ModelReport]:

@@ -1,10 +1,12 @@
 """Describe a model: what it holds, and what an export of it would take and give."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+from modelfix.core.faults import out_of_memory
 from modelfix.core.findings import Refusal, UsageError, listed
 from modelfix.core.interface import Progress
+from modelfix.core.memory import can_cap, capped
 from modelfix.core.options import Options
 from modelfix.core.processes import Workers
 from modelfix.core.results import Inspection
@@ -34,8 +36,10 @@ def inspect_model(
 
 
 def _described(path: Path, options: Options, progress: Progress) -> Inspection:
-    if not format_of(path).needs_own_process:
-        return _inspect((path, options), progress)
+    if not format_of(path).needs_own_process and can_cap():
+        with suppress(MemoryError), capped(options.memory_limit):
+            return _inspect((path, options), progress)
+        raise out_of_memory(options.memory_limit)
     with closing(Workers()) as workers:
         return call_worker(workers, _inspect, (path, options), progress, options)
 

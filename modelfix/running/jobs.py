@@ -11,6 +11,7 @@ from typing import Literal, TypeVar
 from modelfix.core import faults
 from modelfix.core.findings import Finding, Refusal
 from modelfix.core.interface import Progress
+from modelfix.core.memory import can_cap, capped
 from modelfix.core.options import Options
 from modelfix.core.processes import ChildLost, ChildRaised, ChildTooLarge, Workers, debug_advice
 from modelfix.core.results import ModelReport
@@ -45,9 +46,9 @@ class Job:
 
     @property
     def needs_own_process(self) -> bool:
-        """Whether the job has a stated budget, or loads a library that can abort."""
+        """Whether the job has a budget that only a worker keeps, or a library that can abort."""
         has_budget = self.options.timeout is not None or self.options.max_memory is not None
-        if has_budget or self.command == "validate" or self.options.custom_objects:
+        if has_budget or not can_cap() or self.command == "validate" or self.options.custom_objects:
             return True
         if self.member_name:  # Its format shows only where it is unpacked.
             return True
@@ -99,6 +100,13 @@ def _report_of(job: Job, run: Run, archives: Archives) -> ModelReport:
         return repair_once(run, job.out_dir, job.resumes, archives)
     with OutputFolder(job.out_dir, model_name(run.path)) as folder:
         return run.repair(folder)
+
+
+def perform_capped(job: Job, progress: Progress) -> ModelReport:
+    """Do a job in this process, within its memory, and return its report."""
+    with suppress(MemoryError), capped(job.options.memory_limit):
+        return perform(job, progress)
+    return job.abandoned(*faults.out_of_memory(job.options.memory_limit).findings)
 
 
 def perform_apart(job: Job, progress: Progress, workers: Workers) -> ModelReport:

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from modelfix.core.findings import UsageError
 from modelfix.core.flags import Declaration, Flag
-from modelfix.core.options import all_declarations
+from modelfix.core.keywords import all_declarations
 from modelfix.running.archives import Archives
 from modelfix.running.discovery import Found, find_models, identity
 
