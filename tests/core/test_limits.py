@@ -1,4 +1,3 @@
-import json
 import struct
 import tracemalloc
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ import pytest
 
 from modelfix.core import limits
 from modelfix.formats.mxnet.importer.params import V2, read_params
+from tests.core.past_limits import mxnet_levels
 from tests.formats.mxnet.importer.test_params import FILE, write_records
 from tests.formats.mxnet.operators.harness import case, lowered
 from tests.support import mlp, refusal, repair, save
@@ -24,15 +24,6 @@ def within_a_few_megabytes():
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()
-
-
-def nested(depth):
-    document = {"nodes": [{"op": "null", "name": "data", "inputs": []}], "heads": [[0, 0]]}
-    for _ in range(depth):
-        holder = {"op": "_holder", "name": "holder", "inputs": [], "subgraphs": [document]}
-        document = {"nodes": [holder], "heads": [[0, 0]]}
-    Path("model.json").write_text(json.dumps(document))
-    return "model.json"
 
 
 def empty_sparse(storage, *shape):
@@ -63,21 +54,8 @@ def test_a_huge_file_is_refused_unread():
     assert "has 268,435,457 bytes, and the limit is 268,435,456" in message
 
 
-def test_the_nodes_of_subgraphs_count_too():
-    inner = {"nodes": [0] * limits.NODES.most, "heads": []}
-    holder = {"op": "_foreach", "name": "loop", "subgraphs": [inner]}
-    Path("model.json").write_text(json.dumps({"nodes": [holder], "heads": [[0, 0]]}))
-    assert "has 1,000,001 nodes" in refusal("model.json", "broken-graph")
-
-
 def test_nesting_works_up_to_its_limit():
-    assert "33 levels of subgraphs" in refusal(nested(33), "broken-graph")
-    assert repair(nested(32), onnx=False).exit_code == 0
-
-
-def test_a_count_of_weights_beyond_the_limit():
-    FILE.write_bytes(struct.pack("<3Q", 0x112, 0, 2**40) + bytes(4096))
-    assert "1,099,511,627,776 weights" in refusal(save(mlp()), "broken-weights", params=FILE)
+    assert repair(mxnet_levels(32), onnx=False).exit_code == 0
 
 
 @pytest.mark.parametrize("storage", [1, 2], ids=["row_sparse", "csr"])

@@ -2,7 +2,7 @@
 
 import errno
 import json
-import resource
+import shutil
 import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +14,17 @@ import pytest
 
 import modelfix
 from modelfix.running.output_folder import fingerprint, recorded_files
+from tests.each_format import KINDS, contents, sound_model
 from tests.onnx_support import dense, failure, gate
-from tests.processes import at_work, endless, start, wait_for
+from tests.processes import (
+    at_work,
+    endless,
+    finish,
+    start,
+    wait_for,
+    with_files_up_to,
+    without_roots_rights,
+)
 from tests.support import SAMPLES, repair, rules
 
 RUNTIME = ".validation.runtime"
@@ -31,20 +40,53 @@ def nothing_stays_behind(in_empty_folder, monkeypatch):
     wait_for(lambda: not at_work() and not list(temporary.glob("modelfix*")), seconds=20)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
+def as_in_a_terminal():
+    # A shell ignores these for what it starts in the background, and children inherit that.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL], ids=str
+)
 def test_a_signal_leaves_no_result_and_the_next_run_works(number):
-    # A shell ignores SIGINT for what it starts in the background, and children inherit that.
-    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     process = start("repair", endless("model.onnx"), preexec_fn=as_in_a_terminal)
     wait_for(lambda: at_work(RUNTIME))
     process.send_signal(number)
     assert "Traceback" not in process.communicate(timeout=60)[1]
-    assert process.returncode in (128 + number, -number)
+    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
     wait_for(lambda: not at_work())
     assert list(Path().rglob("*.onnx")) == [Path("model.onnx")]
     assert bool(list(Path().glob("model-fixed/*"))) == (number == signal.SIGKILL)
     assert repair(SAMPLES / "model.json").exit_code == 0
     assert not list(Path("model-fixed").glob(".modelfix-*"))
+
+
+def test_under_nohup_a_closed_terminal_ends_nothing():
+    ignoring = partial(signal.signal, signal.SIGHUP, signal.SIG_IGN)
+    process = start("repair", dense(), "--effort", 0, preexec_fn=ignoring)
+    wait_for(lambda: at_work(".running.jobs"))
+    process.send_signal(signal.SIGHUP)
+    assert "verified" in process.communicate(timeout=60)[0]
+
+
+def test_a_later_run_removes_what_a_killed_one_left_and_nothing_of_a_live_one():
+    process = start("repair", shutil.make_archive("model", "gztar", endless("a/model.onnx").parent))
+    wait_for(lambda: at_work(RUNTIME))
+    # Stopped first, so that none of them can tidy up after another.
+    everyone = at_work()
+    for each in everyone:
+        each.suspend()
+    files = sorted(Path("temporary").rglob("*"))
+    modelfix.check(SAMPLES / "twins")
+    is_untouched = sorted(Path("temporary").rglob("*")) == files
+    for each in everyone:
+        each.kill()
+    process.communicate(timeout=60)
+    wait_for(lambda: not at_work())
+    assert is_untouched and [*Path("temporary").rglob("model.onnx")]
+    modelfix.check(SAMPLES / "twins")
+    assert not [*Path("temporary").iterdir()]
 
 
 def test_a_hang_and_a_crash_each_fail_one_model_of_a_batch():
@@ -97,16 +139,84 @@ def test_a_kill_at_any_step_of_publishing_leaves_only_whole_files_of_one_run(mon
     assert all(len(each) == 3 for each in moments if "model.onnx" in each)
 
 
-def test_a_write_that_the_system_refuses_keeps_the_earlier_repair():
-    def small_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(k, marks=[pytest.mark.slow] * (k in ("checkpoint", "saved model")))
+        for k in KINDS
+    ],
+)
+def test_a_full_disk_keeps_the_earlier_repair_and_its_export(kind):
+    path, _ = sound_model(kind)
+    repair(path, out_dir="out")
+    before = contents("out")
+    code, printed = finish(
+        "repair", path, "-o", "out", "--opset", 18, preexec_fn=with_files_up_to(200)
+    )
+    assert (code, "MF205 cannot-write" in printed, contents("out")) == (2, True, before), printed
 
-    repair(SAMPLES / "model.json", onnx=False)
-    before = recorded_files(Path("model-fixed"))
-    process = start("repair", SAMPLES / "model.json", "--prefix", "p", preexec_fn=small_files)
-    assert "MF205 cannot-write" in process.communicate(timeout=60)[0]
-    assert process.returncode == 2
-    assert {path.name: fingerprint(path) for path in Path().glob("model-fixed/m*")} == before
+
+def test_a_disk_that_fills_up_during_the_validation_keeps_them_too():
+    repair(SAMPLES / "model.json")
+    before = contents("model-fixed")
+    room = with_files_up_to(max(map(len, before.values())) + 4096)
+    code, printed = finish("repair", SAMPLES / "model.json", "--prefix", "p", preexec_fn=room)
+    assert (code, "MF205" in printed, contents("model-fixed")) == (2, True, before), printed
+
+
+@pytest.mark.parametrize("below", ["", "new"])
+def test_an_output_folder_that_is_read_only(below):
+    Path("out").mkdir(0o555)
+    # This model never ends, so the refusal comes before any work.
+    code, printed = finish(
+        "repair", endless(), "-o", f"out/{below}", preexec_fn=without_roots_rights
+    )
+    assert (code, "out is read-only" in printed, [*Path("out").iterdir()]) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["check", SAMPLES / "twins", "--report", "report.json"],
+        ["inspect", SAMPLES / "twins", "--format", "json"],
+        ["migrate", SAMPLES / "horovod_project/train.py"],
+        ["explain"],
+        ["--help"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_standard_output_on_a_full_disk(arguments):
+    with Path("/dev/full").open("w") as full:
+        code, printed = finish(*arguments, stdout=full)
+    assert (code, printed.splitlines()[-1]) == (
+        2,
+        "error: the output cannot be written: No space left on device",
+    )
+    assert Path("report.json").exists() == ("--report" in arguments)
+
+
+def test_a_read_only_file_is_reported_and_unchanged():
+    """Also for root, who could write to it."""
+    shutil.copytree(SAMPLES / "horovod_project", "project")
+    Path("project/train.py").chmod(0o444)
+    result = modelfix.migrate("project", write=True)
+    (file,) = (each for each in result.files if each.path == "project/train.py")
+    assert (result.exit_code, file.status, "read-only" in file.findings[0].message) == (
+        2,
+        "left",
+        True,
+    )
+    assert contents("project") == contents(SAMPLES / "horovod_project")
+
+    Path("report.txt").touch(0o444)
+    code, printed = finish("check", SAMPLES / "twins", "--report", "report.txt")
+    assert (code, "read-only" in printed, Path("report.txt").read_text()) == (2, True, "")
+
+    repair(SAMPLES / "twins")
+    before = contents("twins-fixed")
+    Path("twins-fixed/twins.onnx").chmod(0o444)
+    assert "read-only" in failure(repair(SAMPLES / "twins", prefix="p"), "cannot-write", 2)
+    assert contents("twins-fixed") == before
 
 
 @pytest.mark.usefixtures("in_one_process")

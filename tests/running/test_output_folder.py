@@ -1,5 +1,6 @@
 import shutil
 from concurrent.futures import ProcessPoolExecutor
+from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -109,3 +110,26 @@ def test_runs_into_one_folder_take_turns_and_leave_no_lock(tmp_path):
         list(pool.map(count_in_turns, [tmp_path / "out"] * 4))
     assert (tmp_path / "counter").read_text() == "200"
     assert not list(tmp_path.glob("out/*"))
+
+
+def test_a_disk_that_fills_up_at_any_write_leaves_the_folder_as_it_was(monkeypatch):
+    def opening(path, mode="r", *arguments, real=Path.open, **keywords):
+        if "w" in mode and next(writes) == failing:
+            raise OSError(28, "No space left on device")
+        return real(path, mode, *arguments, **keywords)
+
+    repair(SAMPLES / "model.json")
+    before = contents(FOLDER)
+    monkeypatch.setattr(Path, "open", opening)
+    # The graph, the weights, the export and the record.
+    for failing in range(4):  # noqa: B007
+        writes = count()
+        report = repair(SAMPLES / "model.json", prefix="p")
+        assert (report.exit_code, report.files, contents(FOLDER)) == (2, (), before)
+
+
+def test_a_result_that_was_edited_keeps_the_earlier_export_too():
+    repair(SAMPLES / "model.json")
+    (FOLDER / "model.json").write_text("edited")
+    before = contents(FOLDER)
+    assert (repair(SAMPLES / "model.json", prefix="p").exit_code, contents(FOLDER)) == (2, before)
