@@ -109,6 +109,8 @@ def may_be_near_zero(difference: Difference) -> bool:
 
 def near_zero(want: NDArray[Any], difference: Difference, noise: Noise) -> Difference:
     """Return the difference with the noise as its tolerance, if the output is all noise."""
+    if want.dtype == "float64":
+        return difference  # The noise is float32's, which would excuse a float64 source's loss.
     allowed = NOISE_FACTOR * float(noise.smooth.max(initial=0))
     if difference.error <= allowed and np.abs(want[np.isfinite(want)]).max(initial=0) <= allowed:
         return replace(difference, tolerance=allowed, scale=allowed / DEFAULT_RTOL)

@@ -98,7 +98,7 @@ def test_the_export_is_no_source_of_its_own():
 
 def test_a_source_that_cannot_be_used_is_never_green():
     assert "does not exist" in failure(gate(dense(), against="gone.onnx"), "cannot-compare", 2)
-    graph = "(float[N, 40] x) => (float[N, 3] y) { t = Cast<to=7>(x)  y = MatMul(t, w) }"
+    graph = "(float[N, 40] x) => (float[N, 3] y) { y = com.microsoft.Unheard(x, w) }"
     source = write(graph, "source.onnx", w=normal(40, 3))
     assert "cannot be run here" in failure(gate(dense(), against=source), "cannot-compare", 2)
 

@@ -24,7 +24,6 @@ from modelfix.validation.session import open_session, session_options
 Kernel = Callable[[dict[str, Any]], list[Any]]
 
 _OLDEST_OPSET, _NEWEST_OPSET, _IR_VERSION = 7, defs.onnx_opset_version(), 10
-_NO_KERNEL = "NOT_IMPLEMENTED"
 # In float32, the evaluator must come this close to onnxruntime, as a share of the largest value.
 _SAME_OPERATOR = 1e-3
 
@@ -73,9 +72,9 @@ class LoneNodes:
                 kernel = self._in_runtime(node, feeds, opset)
             except Exception as error:  # onnxruntime's errors share no narrower class.
                 errors.append(error)
-                if _NO_KERNEL not in str(error) or not _has_doubles(feeds) or opset < _OLDEST_OPSET:
+                if not _has_doubles(feeds) or not (found := self._in_evaluator(node, feeds, opset)):
                     continue
-                kernel = self._in_evaluator(node, feeds, opset)
+                kernel = found
             if opset != wanted and not node.domain:
                 self.edits[f"read {node.op_type} at opset {opset}"] = None
                 self.read_older |= opset < wanted
@@ -91,17 +90,21 @@ class LoneNodes:
         session.run(None, feeds)
         return lambda given: list(session.run(None, given))
 
-    def _in_evaluator(self, node: NodeProto, feeds: dict[str, Any], opset: int) -> Kernel:
-        """Return onnx's evaluator for a float64 node, if in float32 it agrees with onnxruntime.
+    def _in_evaluator(self, node: NodeProto, feeds: dict[str, Any], opset: int) -> Kernel | None:
+        """Return onnx's evaluator for a float64 node, or None if the types are not the obstacle.
 
-        It has gaps and faults of its own, which must not be blamed on the repair.
+        The evaluator has gaps and faults of its own, which must not be blamed on the repair. So it
+        has to agree with onnxruntime in float32, or this raises `ChildError`.
         """
         from onnx.reference import ReferenceEvaluator
 
         single = {k: x.astype("float32") if _has_doubles({k: x}) else x for k, x in feeds.items()}
+        try:
+            theirs = self._in_runtime(node, single, opset)(single)
+        except Exception:  # onnxruntime's errors share no narrower class.
+            return None
         with suppress(Exception):
             evaluator = ReferenceEvaluator(self._model(node, feeds, opset))
-            theirs = self._in_runtime(node, single, opset)(single)
             if all(map(_are_near, evaluator.run(None, single), theirs)):
                 self.edits[f"ran float64 {node.op_type} in onnx's reference evaluator"] = None
                 return lambda given: list(evaluator.run(None, given))

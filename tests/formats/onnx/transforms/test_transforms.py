@@ -1,38 +1,18 @@
 """Each repair of an ONNX file gives numpy's answer, and a second repair finds nothing."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 
 import modelfix
-from tests.onnx_support import dense, failure, gate, model, outputs, write
-from tests.support import assert_agree, normal, repair, rules
+from tests.formats.onnx.support import mended, refused
+from tests.onnx_support import dense, gate, model, outputs, write
+from tests.support import assert_agree, normal, repair
 
 pytestmark = pytest.mark.usefixtures("in_one_process")
 
 X = normal(2, 3)
 ONE_TO_ONE = "(float[2, 3] x) => (float[2, 3] y)"
-
-
-def mended(path, rule, **options):
-    """The repaired file. The gate fails the broken one for the same rule."""
-    assert rule in rules(gate(path))
-    report = repair(path, validate=True, **options)
-    assert (report.verdict, report.exit_code) == ("verified", 0), report.findings
-    assert rule in [finding.rule for finding in report.findings if finding.fixed]
-    result = Path(report.files[-1])
-    onnx.checker.check_model(result, full_check=True)
-    assert modelfix.check(result).models[0].findings == ()
-    return result
-
-
-def refused(path, rule, **options):
-    message = failure(repair(path, validate=True, **options), rule)
-    assert not list(Path().glob("*-fixed/*.onnx"))
-    assert gate(path).exit_code == 1
-    return message
 
 
 def test_a_name_that_is_reused_down_a_chain():

@@ -5,7 +5,7 @@ onnx's inference of a whole model cannot do that: after a node of mixed types, i
 
 from collections.abc import Sequence
 
-from onnx import NodeProto, TensorProto, TypeProto, checker, helper, shape_inference
+from onnx import NodeProto, TensorProto, TypeProto, checker, defs, helper, shape_inference
 
 from modelfix.core.graph import Graph, Node, Value
 from modelfix.formats.onnx.graph import runtime
@@ -28,7 +28,7 @@ class Types:
     """The types, without shapes, of the values that have been visited."""
 
     def __init__(self, model: OnnxModel) -> None:
-        self._shell = model.shell
+        self._shell, self._opset = model.shell, model.opset or 0
         self.known: dict[Value, TypeProto] = {}
         self._inferred: dict[bytes, list[TypeProto | None]] = {}
         self._loads: dict[bytes, bool] = {}
@@ -84,15 +84,33 @@ class Types:
         try:
             outputs = shape_inference.infer_shapes(model).graph.output
         except (shape_inference.InferenceError, checker.ValidationError, ValueError):
-            return []
-        found = {info.name: info.type for info in outputs if info.type.WhichOneof("value")}
+            outputs = model.graph.output
+        found = {info.name: info.type for info in outputs if _is_stated(info.type)}
         if not found and proto.domain:  # onnx does not know onnxruntime's own operators.
             names = zip(outputs, runtime.output_types(model) or (), strict=False)
             found = {info.name: tensor_type(CODES[name]) for info, name in names if name in CODES}
         for kind in found.values():
             if kind.HasField("tensor_type"):
                 kind.tensor_type.ClearField("shape")
+        found = _by_schema(proto, types, self._opset) | found
         return [found.get(name) for name in proto.output]
+
+
+def _is_stated(kind: TypeProto) -> bool:
+    return bool(kind.tensor_type.elem_type) or kind.WhichOneof("value") not in (None, "tensor_type")
+
+
+def _by_schema(node: NodeProto, types: list[TypeProto | None], opset: int) -> dict[str, TypeProto]:
+    """Return the outputs whose type the schema ties to an input's.
+
+    onnx's inference of some operators gives up when it has no shapes.
+    """
+    if node.domain or not defs.has(node.op_type, opset):
+        return {}
+    schema = defs.get_schema(node.op_type, opset)
+    bound = {f.type_str: kind for f, kind in zip(schema.inputs, types, strict=False) if kind}
+    outputs = zip(node.output, schema.outputs, strict=False)
+    return {name: bound[formal.type_str] for name, formal in outputs if formal.type_str in bound}
 
 
 def _key(proto: NodeProto, types: Sequence[TypeProto | None]) -> bytes:
