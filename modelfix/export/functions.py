@@ -1,5 +1,6 @@
 """numpy-like functions for lowerings. Each adds ONNX nodes and works out its result's shape."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from modelfix.core.limits import UNROLLED_PARTS
@@ -167,3 +168,14 @@ def round_half_away(x: Tensor) -> Tensor:
     size = x.apply("Abs")
     whole = size.apply("Floor")
     return x.apply("Sign") * (whole + (size - whole >= 0.5).cast(x.dtype))
+
+
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    """Return the angle of the point (x, y), from -pi to pi, as in C."""
+    # A zero has a sign too, which its reciprocal shows.
+    is_left, is_below = ((each < 0) | (1 / each < 0) for each in (x, y))
+    is_diagonal = y.apply("Abs").equals(x.apply("Abs"))  # Two infinities have no quotient.
+    slope = where(y.equals(0), 0, where(is_diagonal, 1, (y / x).apply("Abs")))
+    angle = slope.apply("Atan")
+    angle = where(x.equals(x), where(is_left, math.pi - angle, angle), x)
+    return where(is_below, -angle, angle)

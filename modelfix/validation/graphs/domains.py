@@ -186,7 +186,11 @@ class _Reader:
         every, last = np.arange(dims[-1]), (-1, len(dims) - 1)
         if op == "Gather" and attribute(node, "axis", 0) in last:
             chosen = outline.constant(node.input[1])
-            return [] if chosen is None else [tuple(every.take(chosen.ravel().astype(int), mode="wrap"))]
+            return (
+                []
+                if chosen is None
+                else [tuple(every.take(chosen.ravel().astype(int), mode="wrap"))]
+            )
         if op == "Split" and attribute(node, "axis", 0) in last:
             sizes = outline.operand(node, 1, "split")
             cuts = len(node.output) if sizes is None else np.cumsum(sizes)[:-1]

@@ -234,7 +234,7 @@ def _downgrade(new: Draft, opset: int) -> None:
         values = new.context.constant(tensor)
         if values is None or not values.size or name not in older.attributes:
             raise CannotConvert(f"opset {opset} cannot take its {formal.name}")
-        attributes[name] = _as_attribute(values, int(older.attributes[name].type))
+        attributes[name] = _as_attribute(values, older.attributes[name].type.value)
     new.add(op, *node.input[: older.max_input], **attributes)
 
 

@@ -145,7 +145,7 @@ def _standard_signature(op: str, opset: int) -> _Signature | None:
         range(schema.min_input, schema.max_input + 1),
         {slot: each.name for slot, each in enumerate(schema.inputs) if each.option == single},
         range(schema.min_output, schema.max_output + 1),
-        {name: int(each.type) for name, each in schema.attributes.items()},
+        {name: each.type.value for name, each in schema.attributes.items()},
         {name for name, each in schema.attributes.items() if each.required},
     )
 

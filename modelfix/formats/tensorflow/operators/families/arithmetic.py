@@ -1,11 +1,10 @@
 """Functions of several tensors that broadcast: arithmetic, comparisons, logic and selection."""
 
-import math
 from functools import reduce
 from typing import Literal
 
 from modelfix.export.builder import Builder
-from modelfix.export.functions import where
+from modelfix.export.functions import atan2, where
 from modelfix.export.tensor import Misfit, Tensor
 from modelfix.formats.tensorflow.operators.families.unary import log1p
 from modelfix.formats.tensorflow.operators.registry import lowers
@@ -123,14 +122,8 @@ def floor_mod(onnx: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 
 @lowers("Atan2")
-def atan2(onnx: Builder, y: Tensor, x: Tensor) -> Tensor:
-    # A zero has a sign too, which its reciprocal shows.
-    is_left, is_below = ((each < 0) | (1 / each < 0) for each in (x, y))
-    is_diagonal = y.apply("Abs").equals(x.apply("Abs"))  # Two infinities have no quotient.
-    slope = where(y.equals(0), 0, where(is_diagonal, 1, (y / x).apply("Abs")))
-    angle = slope.apply("Atan")
-    angle = where(x.equals(x), where(is_left, math.pi - angle, angle), x)
-    return where(is_below, -angle, angle)
+def angle(onnx: Builder, y: Tensor, x: Tensor) -> Tensor:
+    return atan2(y, x)
 
 
 @lowers("Greater", "GreaterEqual", "Less", "LessEqual", decisive=2)

@@ -4,9 +4,8 @@ from typing import Literal
 
 from modelfix.export.builder import Builder
 from modelfix.export.einsum import einsum
-from modelfix.export.functions import matmul, where
+from modelfix.export.functions import atan2, matmul, where
 from modelfix.export.tensor import Tensor
-from modelfix.formats.tensorflow.operators.families.arithmetic import atan2
 from modelfix.formats.tensorflow.operators.registry import Ints, lowers
 from modelfix.formats.tensorflow.operators.rows import filled
 from modelfix.formats.tensorflow.operators.values import Complex
@@ -49,7 +48,7 @@ def magnitude(onnx: Builder, x: Complex) -> Tensor:
 @lowers("Angle", ignores=("Tout",))
 def angle(onnx: Builder, x: Complex) -> Tensor:
     """Not for complex128."""
-    return atan2(onnx, x.imag, x.real)
+    return atan2(x.imag, x.real)
 
 
 @lowers("Conj")
