@@ -125,7 +125,7 @@ class Run:
         if self.inference and self.lowered and not self.blocked:
             folder.stage(self.lowered.files(name), sources)
             if self.options.validate and self.options.onnx:
-                self._validate(model, self.inference, self.lowered, folder.staged(f"{name}.onnx"))
+                self._validate(model, self.inference, self.lowered, folder)
 
     def _publish(self, folder: Destination) -> None:
         """Put the results in place. A run that could not write them all leaves the earlier ones."""
@@ -142,20 +142,25 @@ class Run:
             errors.discard(faults.MISSING_WEIGHTS)  # A graph can be repaired without weights.
         return all(rule.export_only for rule in errors)
 
-    def _validate(self, model: Model, inference: Inference, lowered: Lowered, path: Path) -> None:
+    def _validate(
+        self, model: Model, inference: Inference, lowered: Lowered, folder: Destination
+    ) -> None:
         from modelfix.validation.recording import read_recording
         from modelfix.validation.trial import Trial
         from modelfix.validation.verdict import validate
 
         self.progress(f"{self.path.name}: validating")
-        options = self.options
+        options, path = self.options, folder.staged(f"{model_name(self.path)}.onnx")
         recording = read_recording(options.data, lowered.export) if options.data else None
         reference = self.format.reference(model, inference, options)
         ends = inference.feeds, inference.fetches
         probes, work = lowered.probes, lowered.multiplications
         trial = Trial(path, options.device, reference, *ends, probes, work, inference.graph)
         trial = replace(trial, assumptions=tuple(self.assumptions), imprecision=lowered.imprecision)
+        trial = replace(trial, repaired=self.format.repaired(model, folder, options))
         self._accept(validate(trial, lowered.samples, options, recording), recording)
+        if trial.repaired and any(f.code == faults.WRONG_REPAIR.code for f in self.findings):
+            folder.leave_out(trial.repaired.path.name)
 
     def _accept(self, proof: Proof, recording: Recording | None) -> None:
         """Take over a validation's result, and lower its verdict if a finding asks for that."""

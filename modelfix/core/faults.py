@@ -306,6 +306,24 @@ Loading one runs any code that it holds. Write a function that loads the model, 
 `--against source.py:load`.""",
     exit_code=2,
 )
+WRONG_REPAIR = Rule(
+    "MF430",
+    "wrong-repair",
+    """The repaired Keras file does not load in Keras 3, or gives other numbers than the source.
+
+It is left out. The verdict is about the export, which is compared by itself. The file is written
+for the current release of Keras 3. If you have that, please report the model.""",
+    severity="warning",
+)
+REPAIR_NOT_COMPARED = Rule(
+    "MF431",
+    "repair-not-compared",
+    """The repaired Keras file is written, but was not shown to give the source's numbers.
+
+It holds the whole model, so it cannot be compared if `--input` or `--output` exported only a part.
+If it needs your code, that code must run in Keras 3 too. The verdict is about the export alone.""",
+    severity="warning",
+)
 INTERNAL_ERROR = Rule(
     "MF901",
     "internal-error",

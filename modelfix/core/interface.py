@@ -130,6 +130,9 @@ class Destination(Protocol):
     def staged(self, name: str) -> Path:
         """Return where a staged file is."""
 
+    def leave_out(self, name: str) -> None:
+        """Do not publish a staged file, and remove an earlier run's along with its export."""
+
     def publish(self, rejected: bool) -> list[Path]:
         """Put the files in place, and return them. A `rejected` export is not named `.onnx`."""
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, ClassVar
 
 from modelfix.core.findings import Finding, Rule
 from modelfix.core.graph import Model
-from modelfix.core.interface import Inference, Lowered
+from modelfix.core.interface import Destination, Inference, Lowered
 from modelfix.core.options import Options
 from modelfix.core.results import Inspection, Validation
 from modelfix.transforms.steps import Step, run_steps, steps_in
 
 if TYPE_CHECKING:
-    from modelfix.validation.references import Reference
+    from modelfix.validation.references import Reference, Repaired
 
 
 class Format(ABC):
@@ -80,6 +80,10 @@ class Format(ABC):
     @abstractmethod
     def reference(self, model: Model, inference: Inference, options: Options) -> Reference:
         """Return the source framework on the original files, told only what the user stated."""
+
+    def repaired(self, model: Model, folder: Destination, options: Options) -> Repaired | None:
+        """Return the staged repair, if its writer translates it, so that it needs a proof too."""
+        return None
 
     def with_measurements(self, finding: Finding, validation: Validation) -> Finding:
         """Return a repair's finding, with the figures that it needed a validation for."""

@@ -71,6 +71,11 @@ class OutputFolder(ExitStack):
         assert self._staging
         return self._staging / (f"{name}.unproved" if name == self._exports[0] else name)
 
+    def leave_out(self, name: str) -> None:
+        """Do not publish a staged file, and remove an earlier run's along with its export."""
+        del self._staged[name]
+        self._exports.append(name)
+
     def publish(self, rejected: bool) -> list[Path]:
         """Move the staged files into place, and return them.
 
@@ -80,7 +85,7 @@ class OutputFolder(ExitStack):
             self.withdraw()
         if not self._staged:
             return []
-        export, _, as_rejected = self._exports
+        export, _, as_rejected = self._exports[:3]
         targets = {
             as_rejected if rejected and name == export else name: name for name in self._staged
         }

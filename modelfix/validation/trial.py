@@ -11,7 +11,7 @@ from modelfix.core.graph import Graph
 from modelfix.core.interface import Feed, Fetch, Place, Probe
 from modelfix.core.results import Assumption
 from modelfix.validation.child import Arrays, ChildError, Facts
-from modelfix.validation.references import NO_SOURCE, IsCode, Reference
+from modelfix.validation.references import NO_SOURCE, IsCode, Reference, Repaired
 from modelfix.validation.runtime import measure_export, run_export
 
 Outcome = TypeVar("Outcome")
@@ -57,6 +57,7 @@ class Trial:
     lowered_source: OnnxFile | None = None
     # As in `Lowered`.
     imprecision: str = ""
+    repaired: Repaired | None = None
 
     @property
     def onnx_files(self) -> list[OnnxFile]:

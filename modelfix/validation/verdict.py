@@ -29,6 +29,7 @@ from modelfix.validation.evidence import Evidence
 from modelfix.validation.precision.assessment import Assessment
 from modelfix.validation.recording import Recording
 from modelfix.validation.references import NO_SOURCE, NOT_INSTALLED, IsCode
+from modelfix.validation.repaired import repair_faults
 from modelfix.validation.runner import Sample
 from modelfix.validation.runtime import NO_DEVICE, check_export
 from modelfix.validation.samples.exercise import (
@@ -83,6 +84,7 @@ def validate(trial: Trial, sizes: Sizes, options: Options, recording: Recording 
                 finding = mismatches.does_not_run(trial, error, bool(recording))
             raise Refusal(finding, *_unreported(internal_errors, [finding], options)) from None
         proof = _judge(evidence, witness, exploration.unreached())
+        proof.findings.extend(repair_faults(evidence))
     proof.findings.extend([*findings, *_size_warnings(evidence)])
     # The source's answers are right even where the export is not.
     if options.save_data and (evidence.source or not any(f.blocks for f in proof.findings)):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from modelfix.core.assumptions import as_if_stated
 from modelfix.core.findings import Finding, rules_in
 from modelfix.core.graph import Model
-from modelfix.core.interface import Inference, Lowered
+from modelfix.core.interface import Destination, Inference, Lowered
 from modelfix.core.options import Options
 from modelfix.core.results import Inspection, TensorInfo
 from modelfix.formats.base import Format
@@ -19,7 +19,7 @@ from modelfix.formats.keras.graph.records import network_of
 from modelfix.formats.keras.importer import locate
 
 if TYPE_CHECKING:
-    from modelfix.validation.references import Reference
+    from modelfix.validation.references import Reference, Repaired
 
 
 class KerasFormat(Format):
@@ -72,6 +72,16 @@ class KerasFormat(Format):
             stated.keras_data_format,
             stated.custom_objects,
         )
+
+    def repaired(self, model: Model, folder: Destination, options: Options) -> Repaired | None:
+        from modelfix.formats.keras.graph.keras3 import needed_code
+        from modelfix.formats.keras.importer.saving import repaired_name
+        from modelfix.validation.references.keras.reference import RepairedKeras
+
+        if not (name := repaired_name(_own(model))):
+            return None
+        needs_code = bool(needed_code(_own(model)))
+        return RepairedKeras(folder.staged(name), needs_code, options.custom_objects)
 
     def inspect(
         self, model: Model, inference: Inference | None, lowered: Lowered | None

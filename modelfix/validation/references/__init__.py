@@ -4,6 +4,7 @@ Each format has a package here. It is told what the user stated, and decides the
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from modelfix.core.graph import Graph, Node, Value
@@ -27,6 +28,22 @@ class Reference(Protocol):
         An inner tensor is given as its node computes it, even if its readers are fed another value.
         The facts are the framework's `name`, the `edits` made to the graph, and `float16`.
         """
+
+
+class Repaired(Protocol):
+    """The repaired file in today's framework, for a format whose writer translates the model."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def needs_code(self) -> bool:
+        """Whether it runs the user's code, which may be what fails."""
+
+    def run(
+        self, feeds: Sequence[Place], outputs: Sequence[Place], samples: Sequence[Arrays]
+    ) -> tuple[Facts, list[Arrays]]:
+        """Return facts about the run, and each sample's `outputs`."""
 
 
 @runtime_checkable

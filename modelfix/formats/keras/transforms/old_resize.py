@@ -73,7 +73,8 @@ def _resized(draft: Draft, sizes: Any) -> Value:
     """The positions are worked out in float32, as TensorFlow does, since they are rounded next."""
     import numpy as np
 
-    (x,), config = draft.args, draft.old.config
+    x: Value = draft.args[0]
+    config = draft.old.config
     is_aligned = config["coordinates"] == "align_corners"
     if config["interpolation"] == "bilinear":
         x = draft.op("Cast", x, dtype="float32")

@@ -43,8 +43,12 @@ def user_objects(path: str | None, keras: Any) -> dict[str, Any]:
             sys.modules.pop(name) if module is None else sys.modules.update({name: module})
 
     def is_imported_from_keras(value: Any) -> bool:
-        return callable(value) and "keras" in str(getattr(value, "__module__", "")).split(".")[0]
+        """Keras finds its own classes by itself, but for those of `keras.applications`."""
+        parts = str(getattr(value, "__module__", "")).split(".")
+        return callable(value) and "keras" in parts[0] and "applications" not in parts
 
+    # The first Lambda layer's name is a keyword of Python.
+    defined |= {"lambda": defined["lambda_"]} if "lambda_" in defined else {}
     return {
         name: value
         for name, value in defined.items()

@@ -4,20 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tensorflow.python.framework import op_def_registry
-
 from modelfix.validation.child import ChildError, Facts
 from modelfix.validation.references.keras.files import Original
-from modelfix.validation.references.keras.functions import is_pure_tensorflow
 from modelfix.validation.references.keras.keras1 import DATA_FORMATS, translate_layer
+from modelfix.validation.references.keras.safety import dicts_in, make_safe
 from modelfix.validation.references.keras.wiring import MODELS, entries_of, name_of
-from modelfix.validation.references.tensorflow.forbidden import is_forbidden
 
-# These load other files, unpickle, or call any method that the file names.
-REFUSED = re.compile(
-    r"TFSMLayer|TorchModuleWrapper|(Jax|Flax)Layer|Instance\w+|ClassMethod|__\w+__"
-)
-ENCODED_VALUES = re.compile(r"__(tuple|slice|ellipsis|numpy|tensor|keras_tensor|bytes)__")
 TAKES_IDS = re.compile("Lookup|Text|Hash|OpLayer")
 HALVES = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
 NOISE = ("rate", "stddev", "dropout", "recurrent_dropout")
@@ -38,14 +30,6 @@ def layer_entries(entry: Facts) -> Iterator[Facts]:
         inner = [each for each in held if isinstance(each, dict) and "class_name" in each]
     for each in inner:
         yield from layer_entries(each)
-
-
-def _dicts_in(value: Any) -> Iterator[Facts]:
-    if isinstance(value, dict):
-        yield value
-    for item in [*value.values()] if isinstance(value, dict) else value:
-        if isinstance(item, dict | list):
-            yield from _dicts_in(item)
 
 
 class ConfigEditor:
@@ -73,7 +57,7 @@ class ConfigEditor:
             if original.version < (3,):
                 self._edit_keras2(entry)
         self._switch_noise_off(entries)
-        self._make_safe()
+        make_safe(original.config, self._custom)
 
     def _translate_keras1(self, entries: list[Facts]) -> None:
         """A layer that records no `dim_ordering` gets that of the nearest one that does."""
@@ -177,7 +161,7 @@ class ConfigEditor:
     def _switch_noise_off(self, entries: list[Facts]) -> None:
         """Keep `training=True` for batch statistics, and take the noise that it causes away."""
         for entry in entries:
-            calls = [*_dicts_in(entry.get("inbound_nodes") or [])]
+            calls = [*dicts_in(entry.get("inbound_nodes") or [])]
             if not any(call.get("training") is True for call in calls):
                 continue
             for inner in layer_entries(entry):
@@ -190,38 +174,6 @@ class ConfigEditor:
                     continue
                 config |= {key: 0.0 for key in NOISE if key in config}
                 self._note("switched off the noise of layers that are called with training=True")
-
-    def _make_safe(self) -> None:
-        """Raise `ChildError` if loading or running the model could do more than compute."""
-        for item in _dicts_in(self._original.config):
-            kind, config, module = item.get("class_name"), item.get("config"), item.get("module")
-            if not isinstance(kind, str) or ENCODED_VALUES.fullmatch(kind):
-                continue
-            if REFUSED.fullmatch(kind):
-                raise ChildError(f"the model holds a {kind}, which could run code from the file")
-            name = config if kind == "function" else kind
-            if name in self._custom:
-                item |= {"module": None, "registered_name": name}
-            elif module and not _is_known_module(module, kind == "function"):
-                raise ChildError(f"{name} is no part of Keras: pass it with --custom-objects")
-            if kind in ("TFOpLambda", "SlicingOpLambda"):
-                assert config
-                if not is_pure_tensorflow(config["function"]):
-                    raise ChildError(f"the reference does not run tf.{config['function']}")
-            elif kind == "TensorFlowOpLayer":
-                assert config
-                op = op_def_registry.get(config["node_def"]["op"])
-                if not op or is_forbidden(op.name, op.is_stateful):
-                    raise ChildError(f"the reference does not run {config['node_def']['op']}")
-            elif isinstance(config, dict) and isinstance(config.get("vocabulary"), str):
-                raise ChildError(f"{config.get('name')} reads its vocabulary from another file")
-
-
-def _is_known_module(module: str, is_function: bool) -> bool:
-    """Keras imports the module that a file names, and takes any function or class from it."""
-    parts = "activations|activations.activations" if is_function else r"\w+(\.\w+)*"
-    is_keras = re.fullmatch(rf"(tf_)?keras(\.src)?(\.({parts}))?", module)
-    return bool(is_keras) or (is_function and module == "builtins")
 
 
 def _stored_code(function: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 from modelfix.core.imports import import_quickly
 from modelfix.core.interface import Place
-from modelfix.validation.child import REJECTED, Arrays, ChildError, Facts, run_child
+from modelfix.validation.child import REJECTED, Arrays, ChildError, Facts, Work, run_child
 from modelfix.validation.references import NOT_INSTALLED
 from modelfix.validation.references.reuse import last_loaded
 
@@ -20,6 +20,7 @@ ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "KERAS_BACKEND": "tensorflow",
+    "TF_ENABLE_ONEDNN_OPTS": "0",
 }
 INSTALL = 'To compare with Keras, install the extra `keras`: pip install ".[keras]"'
 
@@ -56,10 +57,8 @@ class KerasReference:
 
         Raises `ChildError` if Keras is not installed or cannot run the model.
         """
-        if not all(map(find_spec, ("tensorflow", "keras", "tf_keras"))):
-            raise ChildError(INSTALL, NOT_INSTALLED)
-        environment = ENVIRONMENT | {"TF_ENABLE_ONEDNN_OPTS": str(int(self.uses_onednn))}
-        return run_child(_work, self.job(feeds, outputs, inner), samples, environment)
+        kernels = {"TF_ENABLE_ONEDNN_OPTS": str(int(self.uses_onednn))}
+        return _in_child(_work, self.job(feeds, outputs, inner), samples, kernels)
 
     def job(
         self, feeds: Sequence[Place], outputs: Sequence[Place], inner: Sequence[Place]
@@ -76,6 +75,51 @@ class KerasReference:
         load |= {"feeds": ends([each for each in feeds if each not in inner])}
         load |= {"outputs": ends(outputs)}
         return {"load": load, "feeds": ends(feeds), "wanted": ends([*outputs, *inner])}
+
+
+@dataclass(frozen=True)
+class RepairedKeras:
+    """A repaired file in Keras 3. It runs in the reference's child, which has TensorFlow loaded.
+
+    If it `needs_code`, only `custom_objects` that were written for Keras 3 can load it.
+    """
+
+    path: Path
+    needs_code: bool
+    custom_objects: Path | None
+
+    def run(
+        self, feeds: Sequence[Place], outputs: Sequence[Place], samples: Sequence[Arrays]
+    ) -> tuple[Facts, list[Arrays]]:
+        """Return facts about the run, and each sample's `outputs`."""
+        code = self.custom_objects if self.needs_code else None
+        if self.needs_code and not code:
+            raise ChildError("it needs your code: pass that with --custom-objects")
+        job = {
+            "path": str(self.path.absolute()),
+            "custom_objects": str(code.absolute()) if code else None,
+            "feeds": [place.head for place in feeds],
+            "outputs": [place.head for place in outputs],
+        }
+        # `tf.keras` stays what it first was, so the user's module needs a child of its own.
+        own_child = {"TF_USE_LEGACY_KERAS": "0"} if code else {}
+        return _in_child(_work_repaired, job, samples, own_child)
+
+
+def _in_child(
+    work: Work, job: Facts, samples: Sequence[Arrays], settings: Mapping[str, str]
+) -> tuple[Facts, list[Arrays]]:
+    if not all(map(find_spec, ("tensorflow", "keras", "tf_keras"))):
+        raise ChildError(INSTALL, NOT_INSTALLED)
+    return run_child(work, job, samples, {**ENVIRONMENT, **settings})
+
+
+def _work_repaired(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
+    import_quickly("tensorflow")
+    from modelfix.validation.references.keras.repaired import run_repaired
+
+    with blamed_on_the_model(""):
+        return run_repaired(job, samples)
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
