@@ -43,18 +43,20 @@ class Cache:
         command = self._mxnet("write_gluon.py")
         return self.folder(name, lambda folder: measure((*command, name, folder)))
 
-    def checkpoint(self) -> Path:
-        command = [self.python("tf2onnx", TF2ONNX_PACKAGES), PEER_SCRIPTS / "write_checkpoint.py"]
-        folder = self.folder("resnet50_tf1", lambda folder: measure((*command, folder)))
-        return folder / "model.ckpt.meta"
+    def tensorflow_model(self, name: str) -> Path:
+        """Return the `.meta` or the SavedModel that `write_<name>.py` saves."""
+        command = [self.python("tf2onnx", TF2ONNX_PACKAGES), PEER_SCRIPTS / f"write_{name}.py"]
+        folder = self.folder(name, lambda folder: measure((*command, folder)))
+        return next(folder.glob("*.meta"), folder)
 
     def mx_onnx(self, model: Path, target: Path) -> Command:
         return (*self._mxnet("export_mxnet.py"), model, target)
 
-    def tf2onnx(self, checkpoint: Path, target: Path) -> Command:
+    def tf2onnx(self, source: Path, target: Path) -> Command:
+        ends = "--inputs", "input:0", "--outputs", "logits:0"
         return (
             *(self.python("tf2onnx", TF2ONNX_PACKAGES), "-m", "tf2onnx.convert"),
-            *("--checkpoint", checkpoint, "--inputs", "input:0", "--outputs", "logits:0"),
+            *(("--saved-model", source) if source.is_dir() else ("--checkpoint", source, *ends)),
             *("--opset", "17", "--output", target),
         )
 

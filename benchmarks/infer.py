@@ -1,11 +1,21 @@
-"""Usage: infer.py ONNX. Runs an image classifier on onnxruntime, on one thread."""
+"""Usage: infer.py ONNX. Runs a model on onnxruntime, on one thread."""
 
 import os
 import sys
+from typing import Any
 
 import numpy as np
 
 INFERENCES = 40
+SIDE, TOKENS = 224, 64
+
+
+def sample(declared: Any) -> Any:
+    """Return one image or sequence of features, or else a row of tokens."""
+    if "int" in declared.type:
+        return np.ones((1, TOKENS), np.int32)
+    sizes = (size if isinstance(size, int) else SIDE for size in declared.shape[1:])
+    return np.random.default_rng(0).random((1, *sizes), np.float32)
 
 
 def main(path: str) -> None:
@@ -15,9 +25,7 @@ def main(path: str) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    (image,) = session.get_inputs()
-    shape = (1, 3, 224, 224) if image.shape[1] == 3 else (1, 224, 224, 3)
-    feeds = {image.name: np.random.default_rng(0).random(shape, np.float32)}
+    feeds = {each.name: sample(each) for each in session.get_inputs()}
     for _ in range(INFERENCES):
         session.run(None, feeds)
 

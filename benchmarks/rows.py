@@ -11,6 +11,7 @@ from benchmarks.cache import Cache
 from benchmarks.measure import Command, measure
 
 INFER = Path(__file__).with_name("infer.py")
+COPY_CHECKPOINT = Path(__file__).with_name("copy_checkpoint.py")
 EXPORT = Path("model.onnx")
 
 
@@ -35,33 +36,40 @@ def gluon(name: str, title: str, cache: Cache) -> list[Comparison]:
     ]
 
 
+def tensorflow(name: str, title: str, cache: Cache) -> list[Comparison]:
+    source = cache.tensorflow_model(name)
+    repair = modelfix("repair", source, "--no-validate")
+    peer = "tf2onnx", cache.tf2onnx(source, EXPORT)
+    return [Comparison(f"{title}, `--no-validate`", repair, *peer)]
+
+
 def checkpoint(cache: Cache) -> list[Comparison]:
-    meta = cache.checkpoint()
-    repair = modelfix("repair", meta, "--no-validate")
-    peer = "tf2onnx", cache.tf2onnx(meta, EXPORT)
-    return [Comparison("TF1 ResNet-50 checkpoint, `--no-validate`", repair, *peer)]
+    (row,) = tensorflow("resnet", "TF1 ResNet-50 checkpoint", cache)
+    copy = sys.executable, COPY_CHECKPOINT, cache.tensorflow_model("resnet").with_suffix("")
+    return [row, row._replace(beside="`import tensorflow`, and a copy of the weights", other=copy)]
 
 
 def gluon_inference(cache: Cache) -> list[Comparison]:
     model = cache.gluon_model("resnet50_v1")
     peer = partial(cache.mx_onnx, model)
-    return _inference(cache, "Gluon", model / "model-symbol.json", "mx.onnx", peer)
+    return _inference(cache, "Gluon ResNet-50", model / "model-symbol.json", "mx.onnx", peer)
 
 
-def checkpoint_inference(cache: Cache) -> list[Comparison]:
-    meta = cache.checkpoint()
-    return _inference(cache, "TF1", meta, "tf2onnx", partial(cache.tf2onnx, meta))
+def tensorflow_inference(name: str, title: str, cache: Cache) -> list[Comparison]:
+    source = cache.tensorflow_model(name)
+    return _inference(cache, title, source, "tf2onnx", partial(cache.tf2onnx, source))
 
 
 def _inference(
-    cache: Cache, kind: str, source: Path, peer: str, export: Callable[[Path], Command]
+    cache: Cache, title: str, source: Path, peer: str, export: Callable[[Path], Command]
 ) -> list[Comparison]:
     def repair(folder: Path) -> None:
         measure(modelfix("repair", source, "--no-validate", "--out-dir", folder))
 
-    (ours,) = cache.folder(f"export-{kind}-modelfix", repair, anew=True).glob("*.onnx")
-    theirs = cache.folder(f"export-{kind}-{peer}", lambda f: measure(export(f / EXPORT))) / EXPORT
-    job = f"The {kind} ResNet-50's export, on onnxruntime"
+    name = f"export-{title.replace(' ', '-')}"
+    (ours,) = cache.folder(f"{name}-modelfix", repair, anew=True).glob("*.onnx")
+    theirs = cache.folder(f"{name}-{peer}", lambda f: measure(export(f / EXPORT))) / EXPORT
+    job = f"The {title}'s export, on onnxruntime"
     commands = (sys.executable, INFER, ours), (sys.executable, INFER, theirs)
     return [Comparison(job, commands[0], f"the export of {peer}", commands[1])]
 
@@ -95,9 +103,16 @@ ROWS: dict[str, Callable[[Cache], list[Comparison]]] = {
     "resnet50": partial(gluon, "resnet50_v1", "Gluon ResNet-50"),
     "vgg16": partial(gluon, "vgg16", "Gluon VGG-16"),
     "checkpoint": checkpoint,
+    "bert": partial(tensorflow, "bert", "BERT-base SavedModel"),
+    "unrolled": partial(tensorflow, "unrolled", "LSTM unrolled over 200 steps"),
     "gluon-inference": gluon_inference,
-    "checkpoint-inference": checkpoint_inference,
+    "checkpoint-inference": partial(tensorflow_inference, "resnet", "TF1 ResNet-50"),
+    "bert-inference": partial(tensorflow_inference, "bert", "BERT-base"),
+    "unrolled-inference": partial(tensorflow_inference, "unrolled", "unrolled LSTM"),
     "nodes": partial(growth, "nodes", 100_000, workloads.write_deep_graph, _EXPORTING),
+    "tensorflow-nodes": partial(
+        growth, "TensorFlow nodes", 100_000, workloads.write_deep_graph_def, _EXPORTING
+    ),
     "models": partial(growth, "models", 1_000, workloads.write_models, _EXPORTING),
     "sources": partial(growth, "source files", 10_000, workloads.write_sources, ("migrate",)),
     "start-up": start_up,

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -55,6 +57,17 @@ def write_deep_graph(folder: Path, node_count: int) -> None:
         add("Activation", "tanh", add("elemwise_add", "plus", start, scaled), act_type="tanh")
     document = {"nodes": nodes, "arg_nodes": [0], "heads": [[len(nodes) - 1, 0, 0]]}
     (folder / "model-symbol.json").write_text(json.dumps(document, indent=2))
+
+
+def write_deep_graph_def(folder: Path, node_count: int) -> None:
+    """A frozen graph of residual blocks, each with a convolution and a reshaped matrix product."""
+    command = (
+        sys.executable,
+        Path(__file__).with_name("write_graph_def.py"),
+        str(node_count),
+        folder,
+    )
+    subprocess.run(command, check=True)
 
 
 def write_models(folder: Path, count: int) -> None:

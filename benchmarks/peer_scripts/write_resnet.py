@@ -1,4 +1,4 @@
-"""Usage: write_checkpoint.py FOLDER. Saves ResNet-50 as TensorFlow 1 does, with seeded weights."""
+"""Usage: write_resnet.py FOLDER. Saves ResNet-50 as TensorFlow 1 does, with seeded weights."""
 
 import sys
 from typing import Any
