@@ -2,9 +2,9 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from types import NoneType
+from types import ModuleType, NoneType
 from typing import Any, Literal, get_args, get_origin
 
 from modelfix.commands.flags import FORMAT, REPORT, Format
@@ -12,7 +12,9 @@ from modelfix.core.flags import Declaration, Flag
 from modelfix.core.keywords import all_declarations, declarations
 from modelfix.formats.mxnet.operators.families import FAMILIES, LOWERINGS
 from modelfix.formats.mxnet.operators.not_lowered import REASONS
-from modelfix.formats.mxnet.operators.registry import DType, Lowering
+from modelfix.formats.mxnet.operators.registry import DType
+from modelfix.formats.tensorflow.graph.library import definition
+from modelfix.formats.tensorflow.operators import families as tensorflow_families
 from modelfix.rules import RULES
 from modelfix.running.settings import type_name
 
@@ -68,22 +70,25 @@ def _usage(flag: Flag, choices: list[str]) -> str:
 
 
 def operators_page() -> Iterator[str]:
-    yield f"{NOTICE}\n# MXNet operators\n"
+    yield f"{NOTICE}\n# Operators\n"
+    yield "What can be exported from [MXNet](#mxnet) and from [TensorFlow](#tensorflow). The"
+    yield "attributes listed are the ones that an export follows, with their values where they are"
+    yield "a choice. Hints and training settings (`workspace`, `use_cudnn_on_gpu`) are accepted."
+    yield "Any other attribute or value is refused."
+    yield from _mxnet_operators()
+    yield from _tensorflow_operators()
+
+
+def _mxnet_operators() -> Iterator[str]:
+    yield "\n## MXNet\n"
     yield f"modelfix lowers {len(LOWERINGS)} operators, under these names and under their aliases"
     yield "(`_Plus`, `_npx_convolution`, `Convolution_v1`). Each is tested against MXNet 1.9.1."
-    yield "The attributes listed are the ones that an export follows, with their values where they"
-    yield "are a choice. Hints and training settings (`workspace`, `momentum`) are accepted. Any"
-    yield "other attribute or value is refused."
-    for family in FAMILIES:
-        rows = defaultdict(list)
-        for op, lowering in sorted(LOWERINGS.items()):
-            if lowering.function.__module__ == family.__name__:
-                rows[_attributes(lowering), inspect.getdoc(lowering.function) or ""].append(op)
-        yield f"\n## {family.__name__.rpartition('.')[2].replace('_', ' ').capitalize()}\n"
-        yield "| operators | attributes | limits |\n|---|---|---|"
-        for (attributes, limits), ops in rows.items():
-            yield f"| {_code(ops)} | {attributes} | {' '.join(limits.split())} |"
-    yield "\n## Not lowered\n"
+    rows = (
+        (op, each.function, _attributes(each.schema), inspect.getdoc(each.function) or "")
+        for op, each in sorted(LOWERINGS.items())
+    )
+    yield from _family_tables(FAMILIES, [*rows])
+    yield "\n### Not lowered\n"
     yield "These regular expressions cover the rest of MXNet 1.9.1's registry. Such an operator"
     yield "stops an export only if it lies between the inputs and the outputs.\n"
     yield "| why | operators |\n|---|---|"
@@ -91,8 +96,42 @@ def operators_page() -> Iterator[str]:
         yield f"| {reason} | {_code(patterns.replace('|', chr(92) + '|').split())} |"
 
 
-def _attributes(lowering: Lowering) -> str:
-    return ", ".join(f"`{key}`{_choices(p.annotation)}" for key, p in lowering.schema.items())
+def _tensorflow_operators() -> Iterator[str]:
+    yield "\n## TensorFlow\n"
+    yield f"modelfix lowers {len(tensorflow_families.LOWERINGS)} operators. Each is tested against"
+    yield "TensorFlow 2.21. An operator with several lowerings, such as one for complex numbers,"
+    yield "has a row for each. Any other operator is exported only if its inputs are constants."
+    yield "Variables, function calls, collectives and TensorFlow 1's `Switch` and `Merge` are"
+    yield "[resolved before](tensorflow.md#from-training-to-inference), and need no lowering."
+    rows = []
+    for op, lowerings in sorted(tensorflow_families.LOWERINGS.items()):
+        declared = {each.name for each in definition(op).attr}
+        for each in lowerings:
+            schema = {key: value for key, value in each.keywords.items() if key in declared}
+            limits = inspect.getdoc(each.function) or ""
+            if each.constant_inputs:
+                limits = f"Must be constant: {_code(each.constant_inputs)}. {limits}"
+            rows.append((op, each.function, _attributes(schema), limits))
+    yield from _family_tables(tensorflow_families.FAMILIES, rows)
+
+
+def _family_tables(
+    families: Iterable[ModuleType], rows: list[tuple[str, Callable[..., Any], str, str]]
+) -> Iterator[str]:
+    """Yield a table for each family. A row is an operator, its lowering, attributes and limits."""
+    for family in families:
+        alike = defaultdict(list)
+        for op, function, attributes, limits in rows:
+            if function.__module__ == family.__name__ and op not in alike[attributes, limits]:
+                alike[attributes, limits].append(op)
+        yield f"\n### {family.__name__.rpartition('.')[2].replace('_', ' ').capitalize()}\n"
+        yield "| operators | attributes | limits |\n|---|---|---|"
+        for (attributes, limits), ops in alike.items():
+            yield f"| {_code(ops)} | {attributes} | {' '.join(limits.split())} |"
+
+
+def _attributes(schema: Mapping[str, inspect.Parameter]) -> str:
+    return ", ".join(f"`{key}`{_choices(p.annotation)}" for key, p in schema.items())
 
 
 def _choices(annotation: Any) -> str:

@@ -18,7 +18,7 @@ number of the inputs need no parameter. Some names are no attributes: `op` is th
 node, and `readers` the nodes that read a tensor.
 
 An operator can have several lowerings. The first that takes the inputs, and does not return
-`NotImplemented`, is used. A docstring states only limits, because docs/operators.md prints it so.
+`None`, is used. A docstring states only limits, because docs/operators.md prints it so.
 """
 
 import inspect
@@ -84,6 +84,12 @@ class Lowering:
         """The parameters that stand for attributes, and those of `CONTEXT`, by name."""
         parameters = inspect.signature(self.function, eval_str=True).parameters.values()
         return {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    @property
+    def constant_inputs(self) -> list[str]:
+        """The names of the inputs whose values must be known at export time."""
+        pairs = zip(self.inputs, self._converters, strict=True)
+        return [each.name for each, convert in pairs if convert not in (None, _dim, dims)]
 
     def attributes(self, node: Node) -> dict[str, Any]:
         """Return a node's attributes as keyword arguments. Raise `Unsupported` for all faults."""
