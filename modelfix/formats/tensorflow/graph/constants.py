@@ -133,6 +133,6 @@ def run_node(node: Node, inputs: list[Any]) -> list[Array] | None:
             results = module("python.eager.execute").execute(
                 node.op.encode(), len(types), tensors, tuple(attributes), context.context()
             )
-    except (tf.errors.OpError, TypeError, ValueError):
+    except (tf.OpError, TypeError, ValueError):
         return None  # It stays in the graph, where the export or its validation reports it.
     return [np.asarray(each.numpy(), each.dtype.as_numpy_dtype) for each in results]

@@ -31,7 +31,7 @@ def become_constant(node: Node, value: Any, dtype: Any = None) -> Value:
     array = np.asarray(value, dtype and tensorflow().as_dtype(dtype).as_numpy_dtype)
     become(node, "Const", value=array)
     tensor = node.attributes["value"].tensor
-    node.attributes["dtype"] = tensorflow().compat.v1.AttrValue(type=tensor.dtype)
+    node.attributes["dtype"] = tensorflow().AttrValue(type=tensor.dtype)
     return Value(node)
 
 
@@ -43,7 +43,7 @@ def become_stored(node: Node, weight: Weight | None, dtype: Any, shape: Any) -> 
     node.op, node.inputs, node.role, node.weight = "Const", [], Role.PARAMETER, weight
     node.attributes = {
         "dtype": attribute_value(dtype),
-        "value": tf.compat.v1.AttrValue(tensor=tensor),
+        "value": tf.AttrValue(tensor=tensor),
     }
 
 

@@ -35,11 +35,11 @@ def attribute_value(value: Any) -> Any:
     """Return an `AttrValue` for a Python value, an array, a `tf.DType` or a `tf.TensorShape`."""
     tf = tensorflow()
     if isinstance(value, list):
-        made = tf.compat.v1.AttrValue(list={})
+        made = tf.AttrValue(list={})
         for field, item in map(_field, value):
             getattr(made.list, field).append(item)
         return made
-    return tf.compat.v1.AttrValue(**dict([_field(value)]))
+    return tf.AttrValue(**dict([_field(value)]))
 
 
 def _field(value: Any) -> tuple[str, Any]:

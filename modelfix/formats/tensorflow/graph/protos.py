@@ -28,7 +28,7 @@ def read_graph(graph_def: Any) -> Graph:
 
 def read_function(function_def: Any) -> Graph:
     """Return the graph of a `FunctionDef`, with one node for each argument."""
-    signature, value = function_def.signature, tensorflow().compat.v1.AttrValue
+    signature, value = function_def.signature, tensorflow().AttrValue
     arguments = [
         Node(ARGUMENT, each.name, attributes={"T": value(type=each.type)})
         for each in signature.input_arg

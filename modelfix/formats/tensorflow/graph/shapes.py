@@ -36,7 +36,7 @@ def is_large_constant(node: Node) -> bool:
 
 def hollow_tensor(dtype: Any, shape: Any) -> Any:
     """Return a Const's `value` attribute that has a dtype and a shape, but no numbers."""
-    return tensorflow().compat.v1.AttrValue(tensor={"dtype": dtype, "tensor_shape": shape})
+    return tensorflow().AttrValue(tensor={"dtype": dtype, "tensor_shape": shape})
 
 
 def hollowed(node: Node, keep: Iterable[str] = ()) -> Node:
@@ -53,7 +53,7 @@ def hollowed(node: Node, keep: Iterable[str] = ()) -> Node:
 
 def skeleton(nodes: Sequence[Node], producer: int, keep: Iterable[str] = ()) -> Any:
     """Return a `GraphDef` of `hollowed` copies of the nodes, for shape inference."""
-    graph_def = tensorflow().compat.v1.GraphDef(versions={"producer": producer})
+    graph_def = tensorflow().GraphDef(versions={"producer": producer})
     write_nodes(Graph([], []), [hollowed(node, keep) for node in nodes], graph_def.node)
     return graph_def
 
@@ -84,7 +84,7 @@ def imported(graph_def: Any) -> Any:
     try:
         with graph.as_default():
             tf.import_graph_def(graph_def, name="")
-    except (ValueError, tf.errors.OpError) as error:
+    except (ValueError, tf.OpError) as error:
         message = " ".join(str(getattr(error, "message", error)).split())
         raise ShapeError(re.sub(r"'\{\{node (.*?)\}\} = .*?\)'", r"\1", message)[:400]) from None
     return graph
@@ -101,7 +101,7 @@ def import_error(graph_def: Any) -> str:
     with graph._c_graph.get() as handle, scoped.tf_buffer(graph_def.SerializeToString()) as data:
         try:
             scoped.ScopedTFImportGraphDefResults(load(handle, data, options.options))
-        except tf.errors.OpError as error:
+        except tf.OpError as error:
             return str(error.message)
     return ""
 

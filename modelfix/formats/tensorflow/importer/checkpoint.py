@@ -45,12 +45,12 @@ class Checkpoint:
         if not self.is_modern and any(ends.values()):
             self.readable_as += "-?????-of-?????"
         try:
-            reader = tf.compat.v1.train.NewCheckpointReader(self.readable_as)
+            reader = tf.NewCheckpointReader(self.readable_as)
             shapes, self._types = (
                 reader.get_variable_to_shape_map(),
                 reader.get_variable_to_dtype_map(),
             )
-        except (tf.errors.OpError, RuntimeError, ValueError) as error:
+        except (tf.OpError, RuntimeError, ValueError) as error:
             raise self._refusal(f"cannot be read: {_cause(error)}") from None
         keys = sorted(shapes.keys() - {OBJECT_GRAPH_KEY})
         WEIGHTS.check(len(keys), f"the checkpoint {prefix.name}")
@@ -84,13 +84,13 @@ class Checkpoint:
         tf = tensorflow()
         try:
             with tf.init_scope(), module("python.eager.context").eager_mode():
-                return tf.raw_ops.RestoreV2(
+                return module("python.ops.gen_io_ops").RestoreV2(
                     prefix=self.readable_as,
                     tensor_names=[key],
                     shape_and_slices=[""],
                     dtypes=[self._types[key]],
                 )[0]
-        except tf.errors.OpError as error:
+        except tf.OpError as error:
             raise self._refusal(f"is damaged at {key}: {_cause(error)}") from None
 
     def object_graph(self) -> Any:
@@ -130,7 +130,7 @@ class Checkpoint:
                 operators = module("python.ops.gen_io_ops")
                 save = operators.save_v2 if self.is_modern else operators.save_slices
                 save(target, [*tensors], whole, [*tensors.values()])
-        except tf.errors.OpError as error:
+        except tf.OpError as error:
             raise OSError(_cause(error)) from None
         return {
             file.name[1:]: content(file, folder) for file in sorted(Path(folder.name).iterdir())

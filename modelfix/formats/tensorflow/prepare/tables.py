@@ -89,13 +89,14 @@ class Tables:
         stated = {key: attribute(fill, key) for key in _FILE_ATTRIBUTES}
         try:
             with module("python.eager.context").eager_mode():
-                handle = tf.raw_ops.AnonymousHashTable(key_dtype=keys, value_dtype=values)
-                read = tf.raw_ops.InitializeTableFromTextFileV2
+                operators = module("python.ops.gen_lookup_ops")
+                handle = operators.AnonymousHashTable(key_dtype=keys, value_dtype=values)
+                read = operators.InitializeTableFromTextFileV2
                 read(table_handle=handle, filename=os.fsencode(path), **stated)
-                found = tf.raw_ops.LookupTableExportV2(
+                found = operators.LookupTableExportV2(
                     table_handle=handle, Tkeys=keys, Tvalues=values
                 )
-        except tf.errors.OpError as error:
+        except tf.OpError as error:
             cause = error.message.rpartition("}} ")[2].partition(" [Op:")[0]
             raise refusal("TensorFlow cannot read", cause) from None
         # A hash table's order differs from run to run.
