@@ -183,7 +183,7 @@ class SizeSpace:
             return cancelled // divisor
         return self.size(Atom("Div", operands=(top, bottom)))
 
-    def reached(self, sizes: Iterable[Dim], known: Container[int] = ()) -> list[int]:
+    def reached(self, sizes: Iterable[Dim], known: Container[object] = ()) -> list[int]:
         """Return the sorted numbers of the atoms that the sizes depend on, at any depth.
 
         Atoms in `known` are left out, and their operands are not followed.

@@ -116,6 +116,7 @@ class Folder:
     def _run(self, onnx: Builder, node: Node, inputs: Sequence[Operand]) -> list[Operand] | None:
         small = [x.values for x in inputs if isinstance(x, Tensor) and x.dtype != "str"]
         key = node, *((x.shape, x.tobytes()) for x in small if x is not None)
+        arrays: list[Array] | None
         if len(key) <= len(inputs):  # Some input is no small array of numbers.
             arrays = _results(node, inputs)
         elif key in self._results:

@@ -5,7 +5,7 @@ These work on lists whose length depends on the data, and may be zero.
 
 from collections.abc import Callable, Sequence
 from functools import reduce as fold
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def scatter(target: Tensor, rows: Tensor, updates: Tensor, how: Reduction = "non
             return wide.cast("float16")
     places = rows.cast("int64").flatten().along(0, target.rank).expand(shape)
     updates = updates.reshape(shape) if updates.rank else updates.expand(shape)
-    attributes = {} if how == "none" else {"reduction": how}
+    attributes: dict[str, Any] = {} if how == "none" else {"reduction": how}
     return onnx.op("ScatterElements", target, places, updates, **attributes)
 
 

@@ -254,7 +254,7 @@ def _apply(
         assert real and imag
         return [Complex(a, a).with_parts([a, b]) for a, b in zip(real, imag, strict=True)]  # type: ignore[arg-type, list-item]
     result = lowering.function(onnx, *arguments, **keywords)
-    if result is NotImplemented:
+    if result is None:
         return None
     return [result] if isinstance(result, Tensor | Composite) else [*result]
 

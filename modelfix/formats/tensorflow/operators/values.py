@@ -103,9 +103,8 @@ def constant(x: Operand) -> Array | None:
         return array_of(x.weight) if x.weight else x.values
     if not isinstance(x, Complex) or not is_constant(x):
         return None
-    array = np.empty(np.shape(real := constant(x.real)), f"c{np.dtype(x.real.dtype).itemsize * 2}")
-    array.real, array.imag = real, constant(x.imag)  # type: ignore[assignment]
-    return array
+    pairs = np.stack([np.asarray(constant(part)) for part in x.parts()], -1)
+    return np.squeeze(pairs.view(f"c{pairs.itemsize * 2}"), -1)
 
 
 def entries(x: Tensor) -> list[Dim | None]:

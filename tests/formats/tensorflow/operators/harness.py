@@ -13,7 +13,7 @@ import pytest
 from modelfix.core.findings import Refusal
 from modelfix.core.graph import Role, Value
 from modelfix.core.interface import Feed, Fetch, Inference, Place
-from modelfix.core.options import Options
+from modelfix.core.options import DEFAULT_OPSET, Options
 from modelfix.export.sizes import Evaluation
 from modelfix.formats.tensorflow.graph.calls import drop_control_edges, expanded, prune
 from modelfix.formats.tensorflow.graph.frames import make_functional
@@ -24,8 +24,8 @@ from modelfix.formats.tensorflow.prepare.records import drop_records
 from tests.support import session
 from tests.tensorflow_support import old_control_flow, tf, v1
 
-# The operators whose lowering some case has called, for the test of the registry.
-EXERCISED = set()
+# An export starts at this opset unless a case states one. The slow suite varies it.
+LEAST_OPSET = DEFAULT_OPSET
 _SHARES = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-10}
 _numbers = itertools.count()
 
@@ -122,8 +122,7 @@ def _lowered(tf_graph, inputs, outputs, opset):
     drop_control_edges(graph)
     prune(graph)
     drop_records(graph)
-    EXERCISED.update(node.op for each in graph.with_subgraphs() for node in each.nodes)
-    options = Options(opset=opset, asked_opset=opset) if opset else Options()
+    options = Options(opset=opset or LEAST_OPSET, asked_opset=opset)
     return lower(Inference(graph, feeds, fetches), options)
 
 

@@ -74,7 +74,7 @@ def cross_entropy(onnx: Builder, logits: Tensor, labels: Tensor) -> list[Tensor]
 @lowers("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy(onnx: Builder, logits: Tensor, labels: Tensor) -> list[Tensor]:
     batch, classes = logits.sizes(2)
-    onnx.equal(batch, *labels.sizes(1), "there is not one label for each row")
+    onnx.equal(batch, labels.sizes(1)[0], "there is not one label for each row")
     onnx.used_as(labels, "index", classes)
     column = labels.cast("int64").unsqueeze(1)
     picked = functions.gather_along(logits.apply("LogSoftmax", axis=1), column, 1)

@@ -44,7 +44,7 @@ def bias_add(
     if x.rank < 2:
         raise Misfit("it needs 2 axes or more")
     axis = 1 if data_format == "NCHW" else x.rank - 1
-    onnx.equal(x.shape[axis], *bias.sizes(1), "the bias has another length than the channels")
+    onnx.equal(x.shape[axis], bias.sizes(1)[0], "the bias has another length than the channels")
     return x + (bias if axis == x.rank - 1 else bias.along(0, x.rank - 1))
 
 

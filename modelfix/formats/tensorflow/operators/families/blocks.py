@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from math import prod
-from types import NotImplementedType
 from typing import Literal, cast
 
 from modelfix.core.graph import Node
@@ -85,17 +84,17 @@ def square_blocks(onnx: Builder, x: Tensor, edges: Shape, *, op: str, block_size
 @lowers("BatchToSpaceND", first=True)
 def dilated_convolution(
     onnx: Builder, x: Tensor, block: Ints, crops: Shape, *, node: Node, earlier: Earlier
-) -> Tensor | NotImplementedType:
+) -> Tensor | None:
     # TensorFlow writes a dilated convolution as a plain one between SpaceToBatchND and this.
     conv, first = _around_convolution(node, len(block), earlier)
     if not _is_plain_convolution(conv) or first.op != "SpaceToBatchND":
-        return NotImplemented
+        return None
     operands = map(earlier, (*first.inputs, conv.inputs[1]))
     image, sides, paddings, kernel = cast("Iterator[Tensor]", operands)
     if len(block) == 1 and kernel.shape[0] == 1:
         kernel = kernel.squeeze(0)
     if entries(sides) != [*block] or not image.rank == kernel.rank == len(block) + 2:
-        return NotImplemented
+        return None
     pads = [pad - crop for pad, crop in zip(dims(paddings), crops, strict=True)]
     padding = tuple(zip(pads[::2], pads[1::2], strict=True))
     window = Window(cast("Ints", kernel.shape[:-2]), (1,) * len(block), block, padding)

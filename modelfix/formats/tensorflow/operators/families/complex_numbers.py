@@ -27,11 +27,11 @@ def part(onnx: Builder, x: Complex, *, op: str) -> Tensor:
 @lowers("Cast", first=True)
 def cast(
     onnx: Builder, x: Tensor | Complex, *, DstT: str, Truncate: Literal[False]
-) -> Tensor | Complex:
+) -> Tensor | Complex | None:
     if DstT in _PART_TYPES:
         parts = x.parts() if isinstance(x, Complex) else [x, filled(x, x.shape)]
         return Complex(*(each.cast(_PART_TYPES[DstT]) for each in parts))
-    return x.real.cast(DstT) if isinstance(x, Complex) and DstT != "bool" else NotImplemented
+    return x.real.cast(DstT) if isinstance(x, Complex) and DstT != "bool" else None
 
 
 @lowers("ZerosLike", "OnesLike")

@@ -165,8 +165,9 @@ def _grouped(kernel: Tensor, channels: object, is_depthwise: bool) -> tuple[Tens
     """Return a kernel in ONNX's layout, and the number of groups for so many channels."""
     *sizes, taken, filters = kernel.shape
     if not is_depthwise:
-        is_known = isinstance(channels, int) and isinstance(taken, int) and channels >= taken > 0
-        return _turned(kernel), channels // taken if is_known else 1  # type: ignore[operator]
+        if isinstance(channels, int) and isinstance(taken, int) and channels >= taken > 0:
+            return _turned(kernel), channels // taken
+        return _turned(kernel), 1
     groups = taken if isinstance(taken, int) else channels
     if not isinstance(groups, int):
         raise Unsupported("the number of its channels is known only at run time")

@@ -28,7 +28,7 @@ def batch_norm(
     # A float16 network keeps the parameters in float32, and computes in that.
     wide = x.cast(scale.dtype).move_axis(axis, 1)
     for each in (scale, offset) if is_training else (scale, offset, mean, variance):
-        onnx.equal(wide.shape[1], *each.sizes(1), "a parameter has another length")
+        onnx.equal(wide.shape[1], each.sizes(1)[0], "a parameter has another length")
     if not is_training:
         y = onnx.op("BatchNormalization", wide, scale, offset, mean, variance, epsilon=epsilon)
         return [y.move_axis(1, axis).cast(x.dtype), mean, variance]

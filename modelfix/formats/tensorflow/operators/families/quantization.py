@@ -43,7 +43,8 @@ def fake_quant(
     offset = (-low * inverse + 0.5).apply("Floor")
     shifted = x.clip(low, high) - low
     scaled = shifted / step if op.endswith("Vars") else shifted * inverse
-    return (scaled - offset + 0.5).apply("Floor") * where(is_empty, 0, step)
+    levels: Tensor = (scaled - offset + 0.5).apply("Floor")
+    return levels * where(is_empty, 0, step)
 
 
 @lowers("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4", decisive=1)

@@ -126,11 +126,11 @@ def last_step(
     ellipsis_mask: int,
     new_axis_mask: int,
     shrink_axis_mask: int,
-) -> Tensor:
+) -> Tensor | None:
     if x not in onnx.last_steps or (ellipsis_mask, new_axis_mask, shrink_axis_mask) != (0, 0, 1):
-        return NotImplemented  # type: ignore[no-any-return]
+        return None
     is_last = entries(begin) in ([-1], [x.shape[0] - 1]) and not begin_mask
-    return onnx.last_steps[x] if is_last else NotImplemented
+    return onnx.last_steps[x] if is_last else None
 
 
 @lowers("GRUBlockCell")

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from modelfix.core.graph import Node
 from modelfix.export.builder import Builder
+from modelfix.export.tensor import Misfit
 from modelfix.formats.tensorflow.operators.recurrence.sequences import without_loop
 from modelfix.formats.tensorflow.operators.recurrence.step_values import NotALayer
 from modelfix.formats.tensorflow.operators.recurrence.variables import Loop
@@ -21,10 +22,12 @@ _PRODUCTS = ("MatMul", "LSTMBlockCell", "GRUBlockCell")
 )
 def recurrent_layer(
     onnx: Builder, inputs: list[Operand], *, node: Node, subgraphs: Sequence[Subgraph]
-) -> list[Operand]:
+) -> list[Operand] | None:
     body = subgraphs[0].graph.nodes
     if any(each.op in _PRODUCTS for each in body) and not any(each.subgraphs for each in body):
-        # A body too deep for Python's stack is no layer either.
-        with suppress(NotALayer, RecursionError):
+        conditions = {**onnx.conditions}
+        # States with different batch sizes, or a body too deep for Python's stack, are no layer.
+        with suppress(NotALayer, Misfit, RecursionError):
             return without_loop(onnx, Loop(node, inputs, subgraphs), inputs)
-    return NotImplemented  # type: ignore[no-any-return]
+        onnx.conditions = conditions
+    return None

@@ -73,7 +73,7 @@ def reverse_sequence(
     onnx: Builder, x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int
 ) -> Tensor:
     time, batch = x.axis(seq_dim), x.axis(batch_dim)
-    onnx.equal(x.shape[batch], *lengths.sizes(1), "there is not one length for each sequence")
+    onnx.equal(x.shape[batch], lengths.sizes(1)[0], "there is not one length for each sequence")
     onnx.used_as(lengths, "length", x.shape[time])
     order = (time, batch, *(axis for axis in range(x.rank) if axis not in (time, batch)))
     # onnxruntime fills a sequence of length 0 with zeros, and leaves one of length 1 as it is.

@@ -1,0 +1,59 @@
+"""Repeat the operators' cases at other opsets, and record which lowerings they reach."""
+
+from pathlib import Path
+
+import pytest
+
+from modelfix.core.options import DEFAULT_OPSET, OPSETS
+from modelfix.formats.tensorflow.operators import tracing
+from tests.formats.tensorflow.operators import harness
+
+HERE = Path(__file__).parent
+REACHED = set()
+LEFT_OUT = []
+
+
+def pytest_generate_tests(metafunc):
+    if hasattr(metafunc.module, "check"):
+        ends = [pytest.param(opset, marks=pytest.mark.slow) for opset in (OPSETS[0], OPSETS[-1])]
+        metafunc.parametrize("least_opset", [DEFAULT_OPSET, *ends], indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """Move the tests that ask what was reached behind the last case."""
+    asking = [item for item in items if "reached" in item.fixturenames]
+    for item in asking:
+        last = max(place for place, each in enumerate(items) if each.path.parent == HERE)
+        items.remove(item)
+        items.insert(last, item)
+
+
+def pytest_deselected(items):
+    LEFT_OUT.extend(i for i in items if i.path.parent == HERE and not i.get_closest_marker("slow"))
+
+
+@pytest.fixture(autouse=True)
+def least_opset(request, monkeypatch):
+    monkeypatch.setattr(harness, "LEAST_OPSET", getattr(request, "param", DEFAULT_OPSET))
+
+
+@pytest.fixture(autouse=True)
+def _recording(monkeypatch):
+    """An operator counts if a lowering ran, or if its result was worked out from shapes."""
+    lower = tracing.Tracer._lower
+
+    def recorded(self, trace, node, inputs):
+        outputs = lower(self, trace, node, inputs)
+        if not self._folder.can_fold(node, inputs) or not inputs:
+            REACHED.add(node.op)
+        return outputs
+
+    monkeypatch.setattr(tracing.Tracer, "_lower", recorded)
+
+
+@pytest.fixture
+def reached(request):
+    """The operators that the cases have lowered, on inputs that were no constants."""
+    if LEFT_OUT or {*HERE.glob("test_*.py")} - {item.path for item in request.session.items}:
+        pytest.skip("it needs every case in this folder to run")
+    return REACHED
