@@ -12,7 +12,8 @@ from modelfix.commands.output import chosen_format, clear_errors, deliver
 from modelfix.core.flags import Flag
 from modelfix.core.results import Migration
 
-HELP = "Port Horovod code to BytePS. Prints a diff; --write applies it."
+HELP = "Port Horovod code to BytePS or torch.distributed. Prints a diff; --write applies it."
+TO = Flag("--to", "TARGET", help="byteps (the default), or torch for torch.distributed.")
 WRITE = Flag("--write", help="Change the files, and print no diff.")
 CHECK = Flag("--check", help="Exit 1 while Horovod is still used.")
 JOBS = Flag("-j --jobs", "N", help="Processes. Default: one for each core.")
@@ -28,6 +29,7 @@ Sources = Annotated[
 
 def migrate(
     paths: Sources,
+    to: Annotated[str, option(TO)] = "byteps",
     write: Annotated[bool, option(WRITE)] = False,
     check: Annotated[bool, option(CHECK)] = False,
     jobs: Annotated[int | None, option(JOBS)] = None,
@@ -35,11 +37,12 @@ def migrate(
     report: ReportFile = None,
 ) -> None:
     from modelfix.migration import api
+    from modelfix.migration.targets import TARGETS
     from modelfix.migration.text import summary_text
 
     with clear_errors():
-        result = api.migrate(*paths, write=write, check=check, jobs=jobs)
-        summary = summary_text(result, check)
+        result = api.migrate(*paths, to=to, write=write, check=check, jobs=jobs)
+        summary = summary_text(result, TARGETS[to].title, check)
         if report or write or check or chosen_format(format, report) is not Format.text:
             deliver(result, summary, format, report, checking=check)
         else:

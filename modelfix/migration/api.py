@@ -16,25 +16,29 @@ if TYPE_CHECKING:
 
 def migrate(
     *paths: str | os.PathLike[str],
+    to: str = "byteps",
     write: bool = False,
     check: bool = False,
     jobs: int | None = None,
 ) -> "GuidedMigration":
-    """Port the Horovod code under `paths` to BytePS. Only `write` changes files.
+    """Port the Horovod code under `paths` to "byteps" or "torch". Only `write` changes files.
 
     What cannot be ported is a finding in the result. Only a wrong call raises, with `UsageError`.
     """
     from modelfix.migration.plan import plan
     from modelfix.migration.remaining import GuidedMigration, steps_left
+    from modelfix.migration.targets import TARGETS
     from modelfix.migration.writing import CannotWrite, write_all
 
+    if to not in TARGETS:
+        raise UsageError(f"--to takes {' or '.join(TARGETS)}, not {to}")
     if not paths:
         raise UsageError("name the files or folders to migrate")
     if write and check:
         raise UsageError("--check writes nothing, so it does not go with --write")
     if jobs is not None and jobs < 1:
         raise UsageError("--jobs must be 1 or more")
-    planned = plan([*map(Path, paths)], jobs or min(os.cpu_count() or 1, 16))
+    planned = plan([*map(Path, paths)], TARGETS[to], jobs or min(os.cpu_count() or 1, 16))
     changes = planned.changes
     changed = [change for change in changes if change.new is not None]
     has_errors = any(finding.blocks for change in changes for finding in change.findings)
@@ -54,7 +58,7 @@ def migrate(
     files = tuple(map(_result, changes))
     cannot_run = tuple(str(_shown(path)) for path in planned.stranded)
     return GuidedMigration(
-        files, planned.files_read, write, exit_code, steps_left(files), cannot_run
+        files, planned.files_read, write, exit_code, steps_left(files, TARGETS[to]), cannot_run
     )
 
 

@@ -9,7 +9,7 @@ from modelfix.core.findings import Finding, listed
 from modelfix.migration.discovery import File
 from modelfix.migration.edits import Port, line_of
 from modelfix.migration.helpers import asks_if_initialized, mpi_names, offered, world_members
-from modelfix.migration.horovod import FRONT_ENDS, FrontEnd
+from modelfix.migration.horovod import FrontEnd
 from modelfix.migration.placement import Placement
 from modelfix.migration.project import Group, Project
 from modelfix.migration.python.context import Loan
@@ -26,7 +26,7 @@ def unreached_uses(project: Project, ports: Mapping[Path, Port]) -> Iterator[tup
     """Yield a finding for each file that uses `hvd` when no known file could supply it."""
     if any(port.handed_on for port in ports.values()):
         return
-    if any(each.on_byteps for each in project.surveys.values()):
+    if any(each.on_target for each in project.surveys.values()):
         return
     for path, each in project.surveys.items():
         if each.imports_horovod:
@@ -43,6 +43,8 @@ def must_track_init(project: Project, ports: Mapping[Path, Port]) -> set[Path]:
 
     The helper's `is_initialized` gives the right answer only if it has seen every such call.
     """
+    if not project.target.answers_before_init:
+        return set()
     asking = {
         project.groups[path]
         for path, port in ports.items()
@@ -118,8 +120,8 @@ def loans(project: Project, ports: Mapping[Path, Port]) -> dict[File, Loan]:
         )
         lent = fronts[group] if group.fronts else anywhere
         if lent and (holders or imported[path]):
-            in_order = tuple(front for front in FRONT_ENDS if front in lent)
-            found[each.file] = Loan(in_order, frozenset(imported[path]), holders)
+            in_order = tuple(front for front in project.target.front_ends if front in lent)
+            found[each.file] = Loan(project.target, in_order, frozenset(imported[path]), holders)
     return found
 
 
@@ -143,7 +145,12 @@ def supply_borrowers(project: Project, ports: Mapping[Path, Port], stuck: Sequen
     for path, port in ports.items():
         group = project.groups[path]
         for front in port.handed_on:
-            port.need(front, *offered(front) & (group.attributes | unconnected))
+            names = offered(front) & (group.attributes | unconnected)
+            # Strings and paths have a join too, and Horovod's slows down every other call.
+            holders = {h for each in group.members for h, name, _ in each.uses if name == "join"}
+            if not (project.uses_join or holders & port.carriers):
+                names -= {"join"}
+            port.need(front, *names)
             if "callbacks" in port.helpers[front]:
                 port.need(front, *(name for name in offered(front) if "Callback" in name))
         if port.handed_on and stuck_in[group] and not port.is_blocked:
@@ -159,7 +166,8 @@ def report_mixed_programs(project: Project, ports: Mapping[Path, Port]) -> None:
             others = (project.reach(path) | project.neighbours(path)) & ported
             if names := sorted({each.name for each in others}):
                 message = (
-                    f"this file shares a process with {listed(names)}, now on BytePS\n"
+                    f"this file shares a process with {listed(names)}, "
+                    f"now on {project.target.title}\n"
                     "Do not run the program until this file is ported too."
                 )
                 port.findings.append(at(SHARED_PROGRAM, None, message))

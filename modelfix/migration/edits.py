@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from modelfix.core.findings import Finding
 from modelfix.migration.horovod import FrontEnd
@@ -38,6 +39,8 @@ class Port:
     carriers: set[str] = field(default_factory=set)
     # The names under which other code could get mpi4py's world from this file.
     mpi_carriers: set[str] = field(default_factory=set)
+    # Those of the edits that replace Horovod among the requirements of a setup.py.
+    requirements: list[Edit] = field(default_factory=list)
 
     @property
     def is_blocked(self) -> bool:
@@ -96,6 +99,18 @@ def apply(text: str, edits: Iterable[Edit]) -> str:
         parts += [text[position : edit.start], edit.text]
         position = edit.end
     return "".join([*parts, text[position:]])
+
+
+def line_edits(old: str, new: str) -> list[Edit]:
+    """Return edits that turn `old` into `new`, and leave the lines that they share in place."""
+    a, b = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old, new))
+    starts = [0, *accumulate(map(len, a))]
+    changes = difflib.SequenceMatcher(None, a, b).get_opcodes()
+    return [
+        Edit(starts[i], starts[j], "".join(b[k:end]))
+        for tag, i, j, k, end in changes
+        if tag != "equal"
+    ]
 
 
 def line_of(text: str, offset: int) -> int:

@@ -9,9 +9,11 @@ from functools import cache
 from importlib.resources import files
 from symtable import symtable
 
-from modelfix.migration.horovod import FRONT_ENDS, RELEASE, FrontEnd
+from modelfix.migration.horovod import RELEASE, FrontEnd
+from modelfix.migration.targets.base import Target
 
-_HEADER = '''"""Calls of horovod.{name} that BytePS lacks or does differently, made on BytePS.
+_BLOCKS = (ast.FunctionDef, ast.ClassDef)
+_HEADER = '''"""Calls of horovod.{name} that {title} lacks or does differently, made on {title}.
 
 They have the names, arguments and results of Horovod {release}. `modelfix migrate` wrote this file,
 and it is yours to edit: a later run only appends what is missing.
@@ -32,8 +34,8 @@ class Definition:
 def definitions(front: FrontEnd) -> dict[str, Definition]:
     """Return the statements of a front end's templates, by the name that each defines."""
     found = dict[str, Definition]()
-    mpi = [] if front.whole else [_template("mpi4py")]
-    for source in (front.imports, *(_template(f"byteps/{name}") for name in front.templates), *mpi):
+    for template in (front.imports, *map(_template, front.templates)):
+        source = template.replace("$launcher", front.launcher)
         lines = source.splitlines(keepends=True)
         for node in ast.parse(source).body:
             start = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
@@ -69,8 +71,7 @@ def mpi_names() -> frozenset[str]:
 @cache
 def world_members() -> frozenset[str]:
     """Return the methods and attributes that the helper's COMM_WORLD has."""
-    world = definitions(FRONT_ENDS[0])["COMM_WORLD"].node
-    assert isinstance(world, ast.ClassDef)
+    world = next(n for n in ast.parse(_template("mpi4py")).body if isinstance(n, ast.ClassDef))
     return frozenset(name for node in world.body for name in _bound_names(node))
 
 
@@ -81,9 +82,9 @@ def asks_if_initialized(front: FrontEnd, name: str) -> bool:
 
 
 @cache
-def offered_anywhere() -> frozenset[str]:
-    """Return the Horovod names that the helper module of at least one front end provides."""
-    return frozenset().union(*map(offered, FRONT_ENDS))
+def known_names(target: Target) -> frozenset[str]:
+    """Return the Horovod names that one of the target's helpers provides, or that it advises on."""
+    return target.lacking.union(*map(offered, target.front_ends))
 
 
 def parameters(front: FrontEnd, name: str) -> tuple[list[str], list[str]] | None:
@@ -108,7 +109,7 @@ def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") ->
     `existing` is the module's present source. It is kept, and only what it lacks is appended.
     """
     if front.whole:
-        return existing or _template(f"byteps/{front.templates[0]}")
+        return existing or _template(front.templates[0])
     present = {name for node in ast.parse(existing).body for name in _bound_names(node)}
     table, chosen = definitions(front), dict[Definition, None]()
 
@@ -122,9 +123,15 @@ def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") ->
     for name in sorted(wanted):
         choose(name)
     if not chosen:
-        return existing or _HEADER.format(name=front.name, release=RELEASE)
+        return existing or _HEADER.format(name=front.name, title=front.title, release=RELEASE)
     imports = sorted((each for each in chosen if _is_import(each)), key=_import_order)
-    values = [each for each in chosen if isinstance(each.node, ast.Assign)]
+    # Assignments come first, unless they need a function or a class.
+    values = [
+        each
+        for each in chosen
+        if isinstance(each.node, ast.Assign)
+        if not any(isinstance(table[n].node, _BLOCKS) for n in each.uses & table.keys())
+    ]
     groups = [
         [each for each in imports if not _import_order(each)[0]],
         [each for each in imports if _import_order(each)[0]],
@@ -132,7 +139,7 @@ def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") ->
     ]
     head = "\n".join("".join(each.text for each in group) for group in groups if group)
     body = [each.text for each in chosen if each not in imports and each not in values]
-    start = existing or _HEADER.format(name=front.name, release=RELEASE)
+    start = existing or _HEADER.format(name=front.name, title=front.title, release=RELEASE)
     return "\n\n".join([f"{start}\n{head}" if head else start, *body])
 
 

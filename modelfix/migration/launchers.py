@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-# bpslaunch can take the place of these.
+# A target's launcher can take the place of these.
 MPI_LAUNCHERS = r"horovodrun|orterun|mpi(?:run|exec)(?:\.(?:hydra|openmpi|mpich))?"
 # These start each rank themselves. Only a plain srun can be ported.
 DIRECT_LAUNCHERS = (
@@ -32,13 +32,7 @@ PLACES: dict[str, Place] = {
     for name in names.split()
     for family in ("OMPI_COMM_WORLD", "MV2_COMM_WORLD", "HOROVOD", "JSM_NAMESPACE")
 }
-# bpslaunch sets a variable of the same meaning. Slurm's stay set too, so they are not renamed.
-RENAMED = {
-    name: "BYTEPS_" + place.upper().replace(" ", "_")
-    for name, place in PLACES.items()
-    if place.startswith("local") and not name.startswith("SLURM_")
-}
-# Every variable that is gone under bpslaunch, or has another value. Those of a whole job stay.
+# Every variable that is gone after the port, or has another value. Those of a whole job stay.
 VARIABLE = re.compile(
     rf"\b(?:{'|'.join(PLACES)}|(?:OMPI|PMIX?|JSM|MV2_COMM_WORLD|PALS|FLUX_TASK|LSF_PM)_\w*"
     r"|ALPS_APP_PE|MP_CHILD|MPIRUN_(?:RANK|NPROCS)|HOROVOD_(?:HOSTNAME|CONTROLLER|GLOO_RENDEZ\w+)"

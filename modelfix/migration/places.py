@@ -7,8 +7,9 @@ from modelfix.core.findings import Finding
 from modelfix.migration.discovery import File
 from modelfix.migration.edits import line_of
 from modelfix.migration.horovod import FrontEnd
-from modelfix.migration.rules import CANNOT_RUN_THERE, at
+from modelfix.migration.rules import CANNOT_RUN_THERE, RUN_DIFFERENTLY, at
 from modelfix.migration.selection import without_comments
+from modelfix.migration.targets.base import Target
 
 _IMAGE = re.compile(
     r"""^[ \t-]*(?:FROM(?: +--\S+)*|image:|container:) +["']?([^\s"']+)(?: +AS +(\S+))?""",
@@ -26,21 +27,29 @@ _CPU_BUILD = re.compile(
 )
 _HOSTED_RUNNER = re.compile(r"runs-on: *((?:ubuntu|macos|windows)-(?:latest|[\d.]+))(?![\w-])")
 _PYTHON = re.compile(r"(?<![\w-])python(?::|==?|[-_]version: *[\"']?)(2\.\d|3\.[0-5])(?!\d)")
-_NO_GPU = "\nBytePS needs CUDA and a GPU, where Horovod also ran on a CPU. Give it both."
+_OLD_TORCH = re.compile(
+    r"""(?<![\w-])(?:py)?torch(?: *(?:==?|~=|<=) *["']?|/pytorch:)(?:[01]\.\d+|2\.[01])(?!\d)"""
+    r"|(?<![\w-])torch *(?:>=?[\d.]+, *)?< *(?:1\b|2(?:\.[012])?(?:\.0)?(?![\d.]))"
+    r"|nvidia/pytorch:(?:1\d|2[0-2]|23\.0)"
+)
+_OWN_GROUP = re.compile(
+    r"""\binit_process_group\(|\bdist(?:ributed)?\.is_initialized\("""
+    r"""|environ\[["'](?:MASTER_ADDR|MASTER_PORT|RANK|WORLD_SIZE|LOCAL_RANK)["']\] *=(?!=)"""
+)
 _OWN_GPU_ONLY = re.compile(r"CUDA_VISIBLE_DEVICES\W{0,2} *=.*(local_?rank|localid)", re.I)
 
 
-def check_visible_gpus(text: str) -> Iterator[Finding]:
-    """Yield a warning for each line that sets CUDA_VISIBLE_DEVICES from the local rank.
-
-    BytePS selects the GPU whose index is the local rank, so that GPU must stay visible.
-    """
+def check_visible_gpus(text: str, target: Target) -> Iterator[Finding]:
+    """Yield a warning for each line that sets CUDA_VISIBLE_DEVICES from the local rank."""
     for match in _OWN_GPU_ONLY.finditer(without_comments(text)):
-        message = (
-            "BytePS needs each rank to see all of its host's GPUs\n"
-            "Leave CUDA_VISIBLE_DEVICES alone, and pick the GPU by the local rank in the framework."
-        )
-        yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
+        yield at(CANNOT_RUN_THERE, line_of(text, match.start()), target.cautions["visible GPUs"])
+
+
+def check_own_group(text: str, target: Target) -> Iterator[Finding]:
+    """Yield a warning for each line that starts or looks for torch's default process group."""
+    if message := target.cautions.get("own group"):
+        for match in _OWN_GROUP.finditer(without_comments(text)):
+            yield at(RUN_DIFFERENTLY, line_of(text, match.start()), message)
 
 
 def describes_a_place(file: File) -> bool:
@@ -49,29 +58,34 @@ def describes_a_place(file: File) -> bool:
 
 
 def check_place(
-    file: File, text: str, fronts: Set[FrontEnd], has_helper: bool
+    file: File, text: str, target: Target, fronts: Set[FrontEnd], has_helper: bool
 ) -> Iterator[Finding]:
-    """Yield a warning for each sign that an environment has no GPU, or too old a Python.
+    """Yield a warning for each sign that an environment has no GPU, or is too old.
 
-    `fronts` are the front ends that the project's code has on BytePS.
+    `fronts` are the front ends that the project's code has on the target.
     """
     text = without_comments(text)
+    if advice := target.cautions.get("old torch"):
+        for match in _OLD_TORCH.finditer(text) if has_helper else ():
+            yield at(CANNOT_RUN_THERE, line_of(text, match.start()), advice)
+    if not (advice := target.cautions.get("no GPU")):
+        return
     # The wheels of torch bring CUDA along, so a plain image says nothing against them.
     has_tensorflow = any("tensorflow" in front.imports for front in fronts)
     if file.kind == "shell" and "horovod" not in text.lower() and "byteps" not in text.lower():
         return
     for match in _CPU_BUILD.finditer(text):
-        message = f"with {match[0]}, the program has no GPU{_NO_GPU}"
+        message = f"with {match[0]}, the program has no GPU\n{advice}"
         yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
     runs_the_port = file.kind == "docker" or re.search(r"horovod|byteps|python", text, re.I)
     if has_tensorflow and runs_the_port and not _GPU.search(text):
         for match in _final_images(file, text):
             if _PLAIN_IMAGE.match(match[1]):
-                message = f"the image {match[1]} has no GPU for TensorFlow's collectives{_NO_GPU}"
+                message = f"the image {match[1]} has no GPU for TensorFlow's collectives\n{advice}"
                 yield at(CANNOT_RUN_THERE, line_of(text, match.start(1)), message)
     if re.search("horovod|byteps|bpslaunch", text, re.I):
         for match in _HOSTED_RUNNER.finditer(text):
-            message = f"the runner {match[1]} has no GPU{_NO_GPU}"
+            message = f"the runner {match[1]} has no GPU\n{advice}"
             yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
     for match in _PYTHON.finditer(text) if has_helper else ():
         message = f"this is Python {match[1]}, and the helper module needs 3.6\nUse a later one."

@@ -18,11 +18,12 @@ from modelfix.migration.porting import Draft
 from modelfix.migration.project import Project
 from modelfix.migration.python.context import Context
 from modelfix.migration.remaining import stranded
-from modelfix.migration.rules import SHARED_PROGRAM, UNREADABLE_SOURCE, at
+from modelfix.migration.rules import OTHER_TARGET, SHARED_PROGRAM, UNREADABLE_SOURCE, at
 from modelfix.migration.selection import Switches, is_selection
+from modelfix.migration.shell.programs import Programs
 from modelfix.migration.shell.setting import Setting
-from modelfix.migration.shell.targets import Targets
 from modelfix.migration.survey import Survey, survey
+from modelfix.migration.targets.base import Target
 
 Drafts = dict[Path, Draft]
 
@@ -52,20 +53,22 @@ class Plan:
     stranded: list[Path]
 
 
-def plan(paths: Sequence[Path], jobs: int) -> Plan:
+def plan(paths: Sequence[Path], target: Target, jobs: int) -> Plan:
     """Return the changes that would port the files under `paths`, using up to `jobs` processes."""
     files, skipped = find_files(paths)
-    surveys = list(map(survey, files))
+    surveys = [survey(file, target) for file in files]
     code = [each for each in surveys if each.file.kind in ("python", "notebook")]
-    project = Project(code, skipped.links)
+    project = Project(code, skipped.links, target)
     known = Contexts(project)
     contexts = {each.file: known.of(each) for each in code if _is_candidate(each)}
     scripts = {file.path: porting.text_of(file) for file in files if file.kind == "shell"}
-    drafts = _draft_code(project, known, contexts, Targets(project, set(), scripts), jobs)
+    on_lightning = bool(target.lightning) and any(each.names_a_strategy for each in surveys)
+    programs = Programs(project, set(), scripts, on_lightning)
+    drafts = _draft_code(project, known, contexts, programs, jobs)
     _hold_back_for_broken_helpers(drafts, contexts)
     left = {path for path, draft in drafts.items() if draft.port.is_blocked}
-    targets = Targets(project, left, scripts)
-    _draft_the_rest(surveys, targets, known.switches, drafts)
+    programs = Programs(project, left, scripts, on_lightning)
+    _draft_the_rest(surveys, programs, known.switches, drafts)
     crossing.report_mixed_programs(project, _ports(drafts))
     _check_shipping(files, drafts)
     _check_places(files, project, drafts)
@@ -76,7 +79,25 @@ def plan(paths: Sequence[Path], jobs: int) -> Plan:
         *(_change(drafts[path]) for path in sorted(drafts)),
     ]
     changes = [each for each in changes if each.findings or each.new is not None]
-    return Plan(changes, len(files), stranded(project, drafts, targets))
+    if refusals := _refusals(surveys, changes):
+        return Plan(refusals, len(files), [])
+    return Plan(changes, len(files), stranded(project, drafts, programs))
+
+
+def _refusals(surveys: Sequence[Survey], changes: Sequence[Change]) -> list[Change]:
+    """Return an error for each file on the other target, if the project still has work left."""
+    if not any(each.new is not None or any(f.blocks for f in each.findings) for each in changes):
+        return []
+    refusals = []
+    for each in surveys:
+        if each.other_target:
+            other, line = each.other_target
+            message = (
+                f"this file is already ported to {other.title}, so no file was changed\n"
+                f"Finish with `--to {other.name}`, or pass only programs that do not use it."
+            )
+            refusals.append(Change(each.file, b"", None, (at(OTHER_TARGET, line, message),)))
+    return refusals
 
 
 def _is_candidate(survey: Survey) -> bool:
@@ -88,7 +109,7 @@ def _ports(drafts: Drafts) -> dict[Path, Port]:
 
 
 def _draft_code(
-    project: Project, known: Contexts, contexts: dict[File, Context], targets: Targets, jobs: int
+    project: Project, known: Contexts, contexts: dict[File, Context], programs: Programs, jobs: int
 ) -> Drafts:
     """Return the drafts of the Python files and notebooks.
 
@@ -101,7 +122,7 @@ def _draft_code(
     }
     drafts |= {each.file.path: each for each in map_items(porting.draft_code, again, jobs)}
     for file, context in contexts.items():
-        porting.add_starters(drafts[file.path], partial(targets.of, file.path), bool(context.front))
+        porting.add_starters(drafts[file.path], partial(programs.of, file.path), context)
     crossing.follow_mpi_world(project, _ports(drafts), known.text)
     drafts |= {
         path: porting.unreadable(each.file, each.problem)
@@ -153,7 +174,7 @@ def _hold_back_for_broken_helpers(drafts: Drafts, contexts: dict[File, Context])
 
 
 def _draft_the_rest(
-    surveys: Sequence[Survey], targets: Targets, switches: Switches, drafts: Drafts
+    surveys: Sequence[Survey], programs: Programs, switches: Switches, drafts: Drafts
 ) -> None:
     """Add the drafts of launch scripts, requirements and the other files that are not Python.
 
@@ -161,7 +182,7 @@ def _draft_the_rest(
     """
 
     def setting(each: Survey, keep_horovod: bool) -> Setting:
-        return Setting(partial(targets.of, each.file.path), keep_horovod, switches)
+        return Setting(each.target, partial(programs.of, each.file.path), keep_horovod, switches)
 
     def draft_others(keep_horovod: bool) -> Drafts:
         return {e.file.path: porting.draft_other(e.file, setting(e, keep_horovod)) for e in others}
@@ -180,7 +201,7 @@ def _draft_the_rest(
         drafts |= draft_others(keep)
     for path, draft in drafts.items():
         if keep and path.name == "setup.py":
-            porting.keep_requirement(draft)
+            porting.keep_requirement(draft, surveys[0].target)
 
 
 def _still_needs_horovod(draft: Draft) -> bool:
@@ -194,19 +215,29 @@ def _still_needs_horovod(draft: Draft) -> bool:
 
 def _check_places(files: Sequence[File], project: Project, drafts: Drafts) -> None:
     left = {path for path, draft in drafts.items() if draft.port.is_blocked}
+    target = project.target
     ported = [each for path, each in project.surveys.items() if path not in left]
-    fronts = {front for each in ported for front in each.on_horovod + each.on_byteps}
+    fronts = {front for each in ported for front in each.on_horovod + each.on_target}
     has_helper = any(each.is_helper for each in ported) or any(
         d.port.helpers for d in drafts.values()
     )
     for path, draft in drafts.items():
         if draft.port.edits and draft.file.kind in ("python", "shell") and path not in left:
-            draft.port.findings += places.check_visible_gpus(Source(draft.data).text)
+            draft.port.findings += places.check_visible_gpus(Source(draft.data).text, target)
+    starting = {project.groups[p] for p, d in drafts.items() if d.port.helpers and p not in left}
+    for each in ported if "own group" in target.cautions else ():
+        if (
+            project.groups[each.file.path] in starting
+            and each.file.kind == "python"
+            and not each.is_helper
+        ):
+            draft = drafts.setdefault(each.file.path, porting.untouched(each.file))
+            draft.port.findings += places.check_own_group(draft.python(), target)
     for file in filter(places.describes_a_place, files if fronts else ()):
         draft = drafts.get(file.path) or porting.untouched(file)
         if file.path not in left and not draft.port.is_blocked:
             text = Source(draft.data).text
-            draft.port.findings += places.check_place(file, text, fronts, has_helper)
+            draft.port.findings += places.check_place(file, text, target, fronts, has_helper)
             drafts[file.path] = draft
 
 

@@ -3,25 +3,27 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
-from modelfix.migration.discovery import File
+from modelfix.migration.discovery import File, Kind
 from modelfix.migration.edits import Edit, Port, Source, line_of
-from modelfix.migration.horovod import BYTEPS_REQUIREMENT
 from modelfix.migration.jobs.documents import check_document
 from modelfix.migration.jobs.makefile import port_makefile
 from modelfix.migration.jobs.settings import check_settings
 from modelfix.migration.jobs.tox import port_tox
 from modelfix.migration.jobs.yaml_files import port_yaml
 from modelfix.migration.launchers import VARIABLE
+from modelfix.migration.lightning import with_strategy
 from modelfix.migration.notebook import NotANotebook, Notebook
 from modelfix.migration.python.context import Context, Loan
 from modelfix.migration.requirements import port_requirements
 from modelfix.migration.rules import UNREADABLE_SOURCE, at
 from modelfix.migration.shell.docker import port_dockerfile
+from modelfix.migration.shell.programs import Program
 from modelfix.migration.shell.script import port_shell
 from modelfix.migration.shell.setting import Setting
-from modelfix.migration.shell.targets import Target
 from modelfix.migration.survey import SIZE_LIMIT
+from modelfix.migration.targets.base import Target
 
 _BESIDE_HOROVOD = re.compile(
     rf"""mpi4py|register_local_|_agg_helper|["'](OMPI|PMI|SLURM_["'{{])|{VARIABLE.pattern}"""
@@ -71,12 +73,12 @@ def text_of(file: File) -> str:
         return ""
 
 
-def add_starters(draft: Draft, target_of: Callable[[str], Target], is_horovod: bool) -> None:
+def add_starters(draft: Draft, program_of: Callable[[str], Program], context: Context) -> None:
     """Add a finding to the draft for each place where its Python launches a Horovod program."""
     from modelfix.migration.python.starters import check_starters, may_start_programs
 
     if may_start_programs(text := draft.python()):
-        draft.port.findings += check_starters(text, target_of, is_horovod)
+        draft.port.findings += check_starters(text, program_of, context)
 
 
 def draft_code(file: File, context: Context) -> Draft:
@@ -104,22 +106,22 @@ def add_notebook_shell(draft: Draft, setting: Setting) -> None:
     """Port a notebook's shell commands, and give every finding its cell and line in the file."""
     notebook = Notebook(Source(draft.data).text)
     for start, text, is_script in notebook.shell_parts():
-        part = port_shell(text, replace(setting, is_file=is_script))
-        part.findings += setting.switches.findings(text)
+        port_of = partial(_port_text, "shell", "", replace(setting, is_file=is_script))
+        part = with_strategy(text, setting.switches, port_of)
         line = line_of(notebook.text, start)
         draft.port.edits += [Edit(start + e.start, start + e.end, e.text) for e in part.edits]
         draft.port.findings += [replace(f, line=line + (f.line or 1) - 1) for f in part.findings]
     draft.port.findings = list(map(notebook.located, draft.port.findings))
 
 
-def keep_requirement(draft: Draft) -> None:
-    """Change the edits of a setup.py so that it lists BytePS beside Horovod, not instead."""
-    text, edits = Source(draft.data).text, draft.port.edits
-    for edit in [each for each in edits if each.text == BYTEPS_REQUIREMENT]:
-        edits.remove(edit)
-        if BYTEPS_REQUIREMENT not in text:
+def keep_requirement(draft: Draft, target: Target) -> None:
+    """Change the edits of a setup.py so that it lists the target beside Horovod, not instead."""
+    text, port = Source(draft.data).text, draft.port
+    port.edits = [each for each in port.edits if each not in port.requirements]
+    for edit in port.requirements:
+        if not (target.is_installed or target.requirement in text):
             quote = text[edit.start - 1]
-            edits.append(Edit(edit.start, edit.start, f"{edit.text}{quote}, {quote}"))
+            port.edits.append(Edit(edit.start, edit.start, f"{edit.text}{quote}, {quote}"))
 
 
 def draft_other(file: File, setting: Setting) -> Draft:
@@ -127,13 +129,19 @@ def draft_other(file: File, setting: Setting) -> Draft:
     draft = untouched(file)
     if draft.port.is_blocked:
         return draft
-    text = Source(draft.data).text
-    match file.kind:
+    text, port_of = Source(draft.data).text, partial(_port_text, file.kind, file.path.name, setting)
+    if file.kind == "document":
+        return replace(draft, port=check_document(text, setting))
+    return replace(draft, port=with_strategy(text, setting.switches, port_of))
+
+
+def _port_text(kind: Kind, name: str, setting: Setting, text: str) -> Port:
+    match kind:
         case "shell" | "docker":
-            port = (port_shell if file.kind == "shell" else port_dockerfile)(text, setting)
+            port = (port_shell if kind == "shell" else port_dockerfile)(text, setting)
             port.findings += setting.switches.findings(text)
         case "requirements":
-            port = port_requirements(text, file.path.name, setting.keep_horovod)
+            port = port_requirements(text, name, setting.target, setting.keep_horovod)
             port.findings += check_settings(text, setting).findings
         case "yaml":
             port = port_yaml(text, setting)
@@ -141,8 +149,6 @@ def draft_other(file: File, setting: Setting) -> Draft:
             port = port_makefile(text, setting)
         case "tox":
             port = port_tox(text, setting)
-        case "document":
-            port = check_document(text, setting)
         case _:
             port = check_settings(text, setting)
-    return replace(draft, port=port)
+    return port

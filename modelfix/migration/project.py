@@ -7,6 +7,7 @@ from pathlib import Path
 
 from modelfix.migration.horovod import FrontEnd
 from modelfix.migration.survey import Import, Survey
+from modelfix.migration.targets.base import Target
 
 # A module that is in no folder above its importer may still be found through sys.path. If more
 # files than this have its name, the import is linked to none of them.
@@ -19,7 +20,7 @@ class Group:
 
     `attributes` has the Horovod names that they read from any object. `holders_after_star` has the
     variables that they read such names from and may have got by `import *`. `calls` counts the
-    files that use each name in `PLAIN_ONCE`, and `calls_in_libraries` only the imported files.
+    files that use each name in `plain_if_once`, and `calls_in_libraries` only the imported files.
     """
 
     members: list[Survey] = field(default_factory=list)
@@ -36,11 +37,16 @@ class Project:
     `top_names` has the first part of every absolute import.
     """
 
-    def __init__(self, surveys: Sequence[Survey], links: Mapping[Path, set[Path]]) -> None:
-        self.links = links
+    def __init__(
+        self, surveys: Sequence[Survey], links: Mapping[Path, set[Path]], target: Target
+    ) -> None:
+        self.links, self.target = links, target
         self.surveys = {each.file.path: each for each in surveys}
         self.classes = frozenset(name for each in surveys for name in each.classes)
-        self.uses_horovod = any(each.on_horovod or each.on_byteps for each in surveys)
+        self.uses_horovod = any(each.on_horovod or each.on_target for each in surveys)
+        own_names = {name for each in surveys for name in each.own_names}
+        self.uses_join = "join" in own_names
+        self.pairs_by_name = self.uses_join or any("_async" in name for name in own_names)
         self.importers = defaultdict[Path, list[tuple[Path, Import]]](list)
         self.imported = defaultdict[Path, set[Path]](set)
         self._modules = {
@@ -57,9 +63,9 @@ class Project:
                     break
         for path, each in self.surveys.items():
             for statement in each.imports:
-                for target in set(self._targets(path, statement)) - {path}:
-                    self.importers[target].append((path, statement))
-                    self.imported[path].add(target)
+                for file in set(self._loaded(path, statement)) - {path}:
+                    self.importers[file].append((path, statement))
+                    self.imported[path].add(file)
         self.top_names = {
             statement.module[0]
             for each in surveys
@@ -100,7 +106,7 @@ class Project:
         return frozenset(names)
 
     def shared_calls(self, path: Path) -> frozenset[str]:
-        """Return the `PLAIN_ONCE` calls that another file may make in this file's process.
+        """Return the `plain_if_once` calls that another file may make in this file's process.
 
         `init` also counts if any file of the group uses `is_initialized`.
         """
@@ -111,15 +117,15 @@ class Project:
             {"init"} if "is_initialized" in group.attributes else set()
         )
 
-    def _targets(self, path: Path, statement: Import) -> Iterator[Path]:
+    def _loaded(self, path: Path, statement: Import) -> Iterator[Path]:
         """Yield the project's files that an import in `path` may load, parent packages included."""
         parts = (*statement.module, *statement.names)
         shortest = 0 if statement.level else 1  # A relative import also loads its own package.
         for length in range(shortest, len(parts) + 1):
             if statement.level:
                 base = path.parents[min(statement.level, len(path.parents)) - 1]
-                if target := self._modules.get(base.joinpath(*parts[:length])):
-                    yield target
+                if file := self._modules.get(base.joinpath(*parts[:length])):
+                    yield file
             elif roots := self._roots.get(parts[:length]):
                 if above := [roots[up] for up in path.parents if up in roots]:
                     yield above[0]
@@ -133,7 +139,7 @@ class Project:
         for path in queue:
             each = self.surveys[path]
             group.members.append(each)
-            group.fronts += [f for f in each.on_horovod + each.on_byteps if f not in group.fronts]
+            group.fronts += [f for f in each.on_horovod + each.on_target if f not in group.fronts]
             group.attributes.update(name for _, name, _ in each.uses)
             group.calls.update(each.once_only_calls)
             group.calls_in_libraries.update(each.once_only_calls if self.importers[path] else ())

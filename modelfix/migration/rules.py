@@ -14,10 +14,11 @@ Mend the syntax or the permissions and run `migrate` again, or list the file in 
 NO_EQUIVALENT = Rule(
     "MF502",
     "no-equivalent",
-    """The file uses something that BytePS cannot do, so none of it was ported.
+    """The file uses something that the target cannot do, so none of it was ported.
 
-Elastic training, Spark, Ray, process sets, `join` and mpi4py's calls on buffers are the usual
-causes. Follow the advice while the file is still Horovod code, then run `migrate` again.""",
+Elastic training, Spark, Ray and mpi4py's calls on buffers are the usual causes. BytePS also lacks
+process sets and `join`, and `--to torch` takes only torch programs. Follow the advice while the
+file is still Horovod code, then run `migrate` again.""",
 )
 HIDDEN_HOROVOD = Rule(
     "MF503",
@@ -38,11 +39,11 @@ One process cannot use both libraries. Mend what is reported for the file that i
 LAUNCH_NOT_PORTED = Rule(
     "MF505",
     "launch-not-ported",
-    """A launch line cannot be turned into `bpslaunch`, so its file was left as it is.
+    """A launch line cannot be turned into `bpslaunch` or `torchrun`, so its file was left.
 
-BytePS needs the same number of GPUs on every host, and `migrate` must be able to see the line's
-options. A job that Python or a cloud service starts over MPI needs a new description.
-The page on `migrate` shows the lines to write by hand.""",
+The port needs the same number of ranks on every host, and `migrate` must be able to see the line's
+options. A job that Python or a cloud service starts over MPI needs a new description. The page on
+`migrate` shows the lines to write by hand.""",
 )
 CANNOT_WRITE_SOURCE = Rule(
     "MF506",
@@ -53,12 +54,21 @@ Its folder is read-only, the disk is full, or the file changed during the run. A
 prepared before the first is replaced, and none is ever left half written.""",
     exit_code=2,
 )
+OTHER_TARGET = Rule(
+    "MF507",
+    "other-target",
+    """A part of the project is already ported to the other target, so no file was changed.
+
+One process cannot use both. Finish the port with the same `--to` as before, or undo it. Programs
+that share no code can have different targets, if you pass each one's own folder.""",
+)
 RAISES_WHEN_CHOSEN = Rule(
     "MF520",
     "raises-when-chosen",
-    """An option behind a condition has no equivalent in BytePS.
+    """An option behind a condition has no equivalent in the target.
 
-The file is ported. It raises NotImplementedError if the option, such as Adasum, is chosen.""",
+The file is ported. It raises NotImplementedError if the option is chosen. That is `horovod.run`,
+and under BytePS also Adasum.""",
     "warning",
 )
 ASSUMED_RELEASE = Rule(
@@ -74,17 +84,17 @@ RUN_DIFFERENTLY = Rule(
     "run-differently",
     """The port has to be started in another way than the original.
 
-For example, `bpslaunch` does not log in to other hosts, so a script for several hosts is run once
-on each.""",
+For example, `bpslaunch` and `torchrun` do not log in to other hosts, so a script for several hosts
+is run once on each.""",
     "warning",
 )
 NO_EFFECT = Rule(
     "MF523",
     "no-effect",
-    """An argument tells Horovod where or in which groups to move tensors.
+    """An argument or a call tells Horovod how to move tensors, or to record a timeline.
 
-BytePS decides that itself. The port takes the argument and gives the same numbers, but its speed
-and its use of memory may differ.""",
+The port takes it and ignores it. The numbers are the same, but the speed and the use of memory may
+differ.""",
     "warning",
 )
 CANNOT_RUN_THERE = Rule(
@@ -92,7 +102,17 @@ CANNOT_RUN_THERE = Rule(
     "cannot-run-there",
     """An image or an environment lacks something that the port needs.
 
-BytePS needs CUDA and a GPU, where Horovod also ran on a CPU. The helpers need Python 3.6.""",
+BytePS needs CUDA and a GPU, where Horovod also ran on a CPU. Its helpers need Python 3.6, and
+the helper of `--to torch` needs torch 2.2.""",
+    "warning",
+)
+OTHER_STRATEGY = Rule(
+    "MF525",
+    "other-strategy",
+    """Lightning's strategy is now DDP, which does not compute what its Horovod strategy did.
+
+Above all, the learning rates are no longer multiplied by the number of ranks. The message lists
+the differences.""",
     "warning",
 )
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from modelfix.core.findings import Finding
 from modelfix.migration.edits import line_of
-from modelfix.migration.horovod import BYTEPS_REQUIREMENT
 from modelfix.migration.rules import HIDDEN_HOROVOD, at
+from modelfix.migration.targets.base import Target
 
-_LIGHTNING_KEYS = {"strategy", "accelerator", "distributed_backend", "plugins"}
+LIGHTNING = {"lightning", "pytorch_lightning", "lightning_horovod"}
+_STRATEGY_KEYS = {"strategy", "accelerator", "distributed_backend"}
+_LIGHTNING_KEYS = {*_STRATEGY_KEYS, "plugins"}
 _SELECTOR = re.compile(
     "strateg|accelerator|backend|kv_?store|plugin|distribut|launcher|comm(?!ent|and)|engine"
     "|framework|parallel|trainer"
@@ -32,10 +34,6 @@ _SELECTS = (
     "Choose one of that library's other back ends, and run migrate again."
 )
 IMAGE = re.compile(r"(?<![\w/.-])(?:docker://)?(?:docker\.io/)?horovod/horovod[\w-]*(?![\w/.-])")
-IMAGE_ADVICE = (
-    "the image gets Horovod from here\n"
-    f"Start from an image with CUDA and NCCL, and have pip install {BYTEPS_REQUIREMENT}."
-)
 
 
 @dataclass(frozen=True)
@@ -43,16 +41,31 @@ class Switches:
     """What is needed to tell if a setting's value "horovod" is read by the project or a library.
 
     `own` has the variables that the project's code compares with "horovod". Those select code that
-    is ported, so they are not reported.
+    is ported, so they are not reported. `compared` also has those of code without Horovod.
+    `strategy` is the target's strategy in Lightning, if it has one.
     """
 
     own: frozenset[str] = frozenset()
     has_lightning: bool = False
     has_horovod_code: bool = False
+    strategy: str | None = None
+    compared: frozenset[str] = frozenset()
+
+    def takes_strategy(self, key: str) -> bool:
+        """Return whether "horovod" under this key is for Lightning alone, and can be replaced."""
+        is_lightnings = self.has_lightning and _name(key) in _STRATEGY_KEYS - self.compared
+        return bool(self.strategy) and is_lightnings
+
+    def strategies(self, text: str) -> list[int]:
+        """Return the offset of each "horovod" that can be replaced, outside comments."""
+        settings = _SETTING.finditer(without_comments(text)) if self.strategy else ()
+        return [
+            m.end() - len("horovod") for m in settings if self.takes_strategy(m["flag"] or m["key"])
+        ]
 
     def selects(self, key: str) -> bool:
         """Return whether the value "horovod" under this key goes to another library."""
-        name = key.lower().rpartition(".")[2].lstrip("-").replace("-", "_")
+        name = _name(key)
         if name in _LIGHTNING_KEYS:
             return self.has_lightning or name not in self.own
         return bool(_SELECTOR.search(name)) and not self.own
@@ -69,6 +82,25 @@ class Switches:
             return
         for match in _SWITCH.finditer(text):
             yield selected(match[0], line_of(text, match.start()))
+
+
+def _name(key: str) -> str:
+    return key.lower().rpartition(".")[2].lstrip("-").replace("-", "_")
+
+
+def names_a_strategy(text: str) -> bool:
+    """Return whether the text has both the word "horovod" and a key of Lightning's for it."""
+    return bool(re.search(rf"(?:{'|'.join(_STRATEGY_KEYS)}).*\bhorovod\b", text, re.I))
+
+
+def image_advice(target: Target) -> str:
+    """Return the message for an image that comes with Horovod."""
+    what = (
+        f"{target.project}"
+        if target.is_installed
+        else (f"CUDA and NCCL, and have pip install {target.requirement}")
+    )
+    return f"the image gets Horovod from here\nStart from an image with {what}."
 
 
 def without_comments(text: str) -> str:

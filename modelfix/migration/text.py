@@ -20,8 +20,11 @@ def diff_text(migration: Migration) -> Text:
     )
 
 
-def summary_text(migration: GuidedMigration, checking: bool) -> Text:
-    """Return the report: the files changed, the findings, the totals and the steps left."""
+def summary_text(migration: GuidedMigration, title: str, checking: bool) -> Text:
+    """Return the report: the files changed, the findings, the totals and the steps left.
+
+    `title` is the name of the target.
+    """
     lines = []
     for file in migration.files:
         if file.status != "left" and (checking or migration.written):
@@ -35,7 +38,7 @@ def summary_text(migration: GuidedMigration, checking: bool) -> Text:
     if migration.cannot_run:
         programs = printable(listed(migration.cannot_run))
         when = "" if migration.written else "After --write, "
-        sentence = f"{when}{programs} cannot run yet: the port to BytePS is not complete."
+        sentence = f"{when}{programs} cannot run yet: the port to {title} is not complete."
         lines.append(Text(sentence, "bold red"))
     if migration.steps:
         lines.append(Text("Left for you, in this order:", "bold"))

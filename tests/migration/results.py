@@ -60,7 +60,11 @@ def assert_right_results(script):
         got, want = ([each[key] for each in got] for key in ("got", "want"))
     else:
         want = json.loads((ANSWERS / f"{script.stem}.json").read_text())
-    assert leaves(got, (script.stem,)) == {
+    assert_close({script.stem: got}, {script.stem: want})
+
+
+def assert_close(got, want):
+    assert leaves(got) == {
         path: pytest.approx(value, rel=1e-4, abs=1e-4) if isinstance(value, float) else value
-        for path, value in leaves(want, (script.stem,)).items()
+        for path, value in leaves(want).items()
     }

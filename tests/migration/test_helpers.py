@@ -9,10 +9,10 @@ import pytest
 import vermin
 
 from modelfix.migration.helpers import helper_source, mpi_names, offered
-from modelfix.migration.horovod import FRONT_ENDS, MODULES
+from modelfix.migration.targets.byteps import BYTEPS
 from tests.migration.results import PROGRAMS
 
-each_front_end = pytest.mark.parametrize("front", FRONT_ENDS, ids=lambda front: front.name)
+each_front_end = pytest.mark.parametrize("front", BYTEPS.front_ends, ids=lambda front: front.name)
 
 
 def undefined_names(source):
@@ -32,7 +32,7 @@ def test_each_name_comes_with_all_that_it_uses(front):
         assert undefined_names(helper_source(front, [name])) == set(), name
 
 
-@pytest.mark.parametrize("front", MODULES, ids=lambda front: front.name)
+@pytest.mark.parametrize("front", BYTEPS.modules, ids=lambda front: front.name)
 def test_a_helper_is_python_3_6_and_stands_alone(front):
     source = helper_source(front, offered(front) | mpi_names())
     ast.parse(source, feature_version=(3, 6))

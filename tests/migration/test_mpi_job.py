@@ -124,7 +124,6 @@ def test_a_worker_without_gpus_or_shared_memory_gets_warnings():
         ('"6"', '"$(RANKS)"', "filled in later"),
         ("replicas: 3", "replicas: $N", "filled in later"),
         ("-x, A=1", "-H, other", "its own hosts"),
-        ("[mpirun,", "[horovodrun, --hostfile, /etc/mpi/hostfile,", "only a plain mpirun"),
         ('mpirun, -np, "6", -x, A=1, ', "", "no mpirun line"),
         ("    Worker:", "    Spare:", "no Launcher and Worker"),
         ("ours\n            command", "small\n            command", "different images"),

@@ -25,11 +25,11 @@ def check_document(text: str, setting: Setting) -> Port:
         command = re.sub(r"\s*\\\n\s*", " ", match["line"] or match["span"]).strip()
         launcher = ANY_LAUNCHER.search(command)
         if launcher and _LAUNCH_GOES_ON.match(command, launcher.end()):
-            if not (is_horovods(launcher[1]) or setting.target_of(command).is_suspect):
+            if not (is_horovods(launcher[1]) or setting.program_of(command).is_suspect):
                 continue
             what = f"this {launcher[1]} line does not start the port"
         elif PIP_INSTALL.search(command) and not setting.keep_horovod:
-            what = "this line installs Horovod, and the port needs BytePS"
+            what = f"this line installs Horovod, and the port needs {setting.target.title}"
         else:
             continue
         line = line_of(text, match.start())
@@ -39,12 +39,14 @@ def check_document(text: str, setting: Setting) -> Port:
 
 def _advice(command: str, setting: Setting) -> str:
     """Return the replacement, or why there is none. Several hosts need the lines of a script."""
-    target = replace(setting.target_of(command), left=None)
+    program = replace(setting.program_of(command), left=None)
     for is_file in (False, True):
-        port = port_shell(command, replace(setting, target_of=lambda _: target, is_file=is_file))
+        port = port_shell(command, replace(setting, program_of=lambda _: program, is_file=is_file))
         if port.edits and not port.is_blocked:
-            where = ", in a script that runs on every host" if is_file else ""
+            on_each = is_file or any("on every host" in each.message for each in port.findings)
+            where = ", in a script that runs on every host" if on_each else ""
             return f"Write instead{where}:\n{apply(command, port.edits)}"
     reasons = [each.message.partition("\n")[0] for each in port.findings if each.blocks]
     reason = f", since {reasons[0]}" if reasons else ""
-    return f"Write it by hand with bpslaunch{reason}. The page on `migrate` shows how."
+    launcher = setting.target.launcher.name
+    return f"Write it by hand with {launcher}{reason}. The page on `migrate` shows how."

@@ -48,8 +48,8 @@ def port_embedded(text: str, dialect: Dialect, setting: Setting) -> tuple[str, l
         return _PLACEHOLDER.sub(lambda m: dialect.expand(blanks[int(m[1])]) if m[1] else "$", shell)
 
     shell = dialect.blank.sub(as_variable, text)
-    target_of = setting.target_of
-    port = port_shell(shell, replace(setting, target_of=lambda s: target_of(filled(s))))
+    program_of = setting.program_of
+    port = port_shell(shell, replace(setting, program_of=lambda s: program_of(filled(s))))
     findings = [replace(each, message=restored(each.message)) for each in port.findings]
     return restored(apply(shell, port.edits)) if port.edits else text, findings
 

@@ -103,19 +103,19 @@ class _Makefile:
         texts = [self._expanded(each) for each in users] or [value]
         if others:
             texts = [self._expanded(command) for _, command in self._recipes]
-        targets = [self._setting.target_of(each) for each in texts]
-        if not (is_horovods(launcher[1]) or any(each.is_suspect for each in targets)):
+        programs = [self._setting.program_of(each) for each in texts]
+        if not (is_horovods(launcher[1]) or any(each.is_suspect for each in programs)):
             return
         rests = [reference.split(command)[-1] for command in users]
         is_whole = (
             bool(LAUNCHER.fullmatch(value.split()[0]) and value.split()[1:])
             and not (others or "\n" in value.replace("\\\n", "") or self._values[name][1:])
-            and (is_horovods(launcher[1]) or all(each.is_suspect for each in targets))
+            and (is_horovods(launcher[1]) or all(each.is_suspect for each in programs))
             and all(re.search(r"python", f"{value} {self._expanded(r).split()[:1]}") for r in rests)
         )
         if is_whole:
-            target = self._setting.target_of(" ".join(texts))
-            stored = replace(self._setting, target_of=lambda _: target, is_stored=True)
+            program = self._setting.program_of(" ".join(texts))
+            stored = replace(self._setting, program_of=lambda _: program, is_stored=True)
             self._port_command(start, value, stored)
         else:
             message = (

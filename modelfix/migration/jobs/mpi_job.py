@@ -62,10 +62,12 @@ def read_job(node: Node) -> MpiJob:
             "the Launcher and the Worker have different images\n"
             "Give both the Worker's, and run migrate again."
         )
+    names = (below(each, "name") for each in elements(below(launchers[0], "env")))
     pods = Pods(
         _number(below(replicas[1], "replicas"), "the Worker's replicas"),
         _number(below(spec, "slotsperworker"), "slotsPerWorker", default="1"),
         is_open_mpi=word_of(below(spec, "mpiimplementation")) in ("", "openmpi"),
+        variables=tuple(str(each.value) for each in names if each),
     )
     return MpiJob(node, launchers[0], worker, pods)
 

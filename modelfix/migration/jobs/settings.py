@@ -4,10 +4,11 @@ import re
 
 from modelfix.migration.edits import Port, line_of
 from modelfix.migration.launchers import ANY_LAUNCHER, is_horovods
-from modelfix.migration.requirements import PIP_INSTALL, PIP_INSTALL_ADVICE
+from modelfix.migration.requirements import PIP_INSTALL, install_advice
 from modelfix.migration.rules import HIDDEN_HOROVOD, LAUNCH_NOT_PORTED, at
-from modelfix.migration.selection import IMAGE, IMAGE_ADVICE, without_comments
+from modelfix.migration.selection import IMAGE, image_advice, without_comments
 from modelfix.migration.shell.setting import Setting
+from modelfix.migration.targets.base import Target
 
 _OWN_REPORT = re.compile(r'\{\s*"schema": \d+,\s*"files"')
 _COMMAND_GOES_ON = re.compile(r"""["']|[ \t]*(\\?\n|\Z)|\s+(-|[{%$]|\S*python|\S+\.(py|sh)\b)""")
@@ -16,10 +17,14 @@ _OVER_MPI = re.compile(
     r"""|distribution\w*\W+(type\W+)?mpi\b)""",
     re.I,
 )
-MPI_JOB_ADVICE = (
-    "this job starts each rank over MPI, which does not set BytePS's variables\n"
-    "Turn MPI off, and have the job run a script with bpslaunch on each host."
-)
+
+
+def mpi_job_advice(target: Target) -> str:
+    """Return the message for a cloud job that starts its ranks over MPI."""
+    return (
+        f"this job starts each rank over MPI, which does not set {target.title}'s variables\n"
+        f"Turn MPI off, and have the job run a script with {target.launcher.name} on each host."
+    )
 
 
 def check_settings(text: str, setting: Setting, launchers: bool = True) -> Port:
@@ -29,20 +34,22 @@ def check_settings(text: str, setting: Setting, launchers: bool = True) -> Port:
     """
     if _OWN_REPORT.match(text):  # It quotes the lines that it reports.
         return Port()
-    code = without_comments(text)
+    code, target = without_comments(text), setting.target
     findings = list(setting.switches.findings(text))
     findings += [
-        at(HIDDEN_HOROVOD, line_of(code, m.start()), IMAGE_ADVICE) for m in IMAGE.finditer(code)
+        at(HIDDEN_HOROVOD, line_of(code, m.start()), image_advice(target))
+        for m in IMAGE.finditer(code)
     ]
     if not launchers:
         return Port(findings=findings)
     for match in PIP_INSTALL.finditer(code):
-        findings.append(at(HIDDEN_HOROVOD, line_of(code, match.start()), PIP_INSTALL_ADVICE))
+        message = f"this installs Horovod\n{install_advice(target)}"
+        findings.append(at(HIDDEN_HOROVOD, line_of(code, match.start()), message))
 
     def starts_horovod(offset: int) -> bool:
         line = code[offset : offset + 2000].replace("\\\n", " ").partition("\n")[0]
         command = line if re.search(r"\.py\b|\./", line) else f"python {code}"
-        return setting.target_of(re.sub(r"""["',]""", " ", command)).is_suspect
+        return setting.program_of(re.sub(r"""["',]""", " ", command)).is_suspect
 
     for match in ANY_LAUNCHER.finditer(code):
         is_command = _COMMAND_GOES_ON.match(code, match.end())
@@ -54,5 +61,7 @@ def check_settings(text: str, setting: Setting, launchers: bool = True) -> Port:
             findings.append(at(LAUNCH_NOT_PORTED, line_of(code, match.start()), message))
     for match in _OVER_MPI.finditer(code):
         if starts_horovod(match.start()):
-            findings.append(at(LAUNCH_NOT_PORTED, line_of(code, match.start()), MPI_JOB_ADVICE))
+            findings.append(
+                at(LAUNCH_NOT_PORTED, line_of(code, match.start()), mpi_job_advice(target))
+            )
     return Port(findings=findings)

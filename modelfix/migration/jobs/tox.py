@@ -50,12 +50,12 @@ def port_tox(text: str, setting: Setting) -> Port:
 
 def _port_entry(text: str, key: str, span: tuple[int, int], setting: Setting, port: Port) -> None:
     if key == "conda_deps":
-        message = "only pip can install BytePS\nMove the entry to deps, and run migrate again."
+        message = "only pip's entries can be replaced\nMove this to deps, and run migrate again."
         port.findings.append(at(HIDDEN_HOROVOD, line_of(text, span[0]), message))
     elif key.endswith("deps") or key == "requires":
         before = text[text.rfind("\n", 0, span[0]) + 1 : span[0]]
         prefix = re.sub(r"^\S[^=]*= *", "    ", before)
-        kept_or_replaced(text, span, f"\n{prefix}", setting.keep_horovod, port)
+        kept_or_replaced(text, span, f"\n{prefix}", setting.target, setting.keep_horovod, port)
 
 
 def _value_span(text: str, section: str, key: str) -> tuple[int, int, int] | None:

@@ -10,16 +10,21 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from modelfix.core.findings import Rule
 from modelfix.migration.edits import Edit, Port, apply
-from modelfix.migration.horovod import BYTEPS_REQUIREMENT
 from modelfix.migration.jobs.embedded import Dialect, moved, port_embedded
+from modelfix.migration.jobs.kubernetes import port_job
 from modelfix.migration.jobs.mpi_job import read_job
-from modelfix.migration.jobs.settings import MPI_JOB_ADVICE, check_settings
+from modelfix.migration.jobs.settings import check_settings, mpi_job_advice
 from modelfix.migration.jobs.yaml_edits import list_edits, scalar_edits, scalars
 from modelfix.migration.jobs.yaml_nodes import Item, below, entries_of, items_of, word_of
 from modelfix.migration.launchers import ANY_LAUNCHER
-from modelfix.migration.requirements import PIP_INSTALL, REQUIREMENT, STAYS_LISTED
+from modelfix.migration.requirements import (
+    PIP_INSTALL,
+    REQUIREMENT,
+    STAYS_LISTED,
+    install_advice,
+    is_listed,
+)
 from modelfix.migration.rules import (
-    CANNOT_RUN_THERE,
     HIDDEN_HOROVOD,
     LAUNCH_NOT_PORTED,
     SHARED_PROGRAM,
@@ -120,14 +125,15 @@ class _File:
             return False
         spelling = self._text[node.start_mark.index : node.end_mark.index]
         words = " ".join(scalars(" " * node.start_mark.column + spelling) or [spelling])
-        target = self._setting.target_of(words)
-        is_binary = re.search(r"(?<!\S)\./[\w/-]+(?!\S)", words) and not target.may_be_horovod
-        is_suspect = self._setting.target_of(f"python {words}").is_suspect and not is_binary
-        if "bpslaunch" in words or not (is_suspect or "horovod" in words.lower()):
+        program = self._setting.program_of(words)
+        is_binary = re.search(r"(?<!\S)\./[\w/-]+(?!\S)", words) and not program.may_be_horovod
+        is_suspect = self._setting.program_of(f"python {words}").is_suspect and not is_binary
+        is_ported = self._setting.target.launcher.is_in(words)
+        if is_ported or not (is_suspect or "horovod" in words.lower()):
             return True
         try:
             if mark is not entries.get("kind"):
-                raise CannotPort(MPI_JOB_ADVICE)
+                raise CannotPort(mpi_job_advice(self._setting.target))
             self._port_job(node)
         except CannotPort as error:
             launcher = ANY_LAUNCHER.search(spelling)
@@ -138,30 +144,15 @@ class _File:
         return True
 
     def _port_job(self, node: Node) -> None:
-        """Port the Launcher's command of a Kubernetes MPIJob."""
+        """Port a Kubernetes MPIJob: first its Launcher's command, and then the job around it."""
         job = read_job(node)
         launcher = _File(self._text, replace(self._setting, pods=job.pods))
         launcher._mapping({k: v for k in ("command", "args") if (v := below(job.launcher, k))})
-        self.port.findings += launcher.port.findings
-        if launcher.port.is_blocked:
-            return
-        if "bpslaunch" not in "".join(edit.text for edit in launcher.port.edits):
-            raise CannotPort(
-                "the Launcher's command has no mpirun line that starts the program\n"
-                "Write that line in the job itself, and run migrate again."
-            )
-        self.port.edits += launcher.port.edits
+        port = port_job(self._text, job, launcher.port, self._setting.target)
+        self.port.edits += port.edits
+        self.port.findings += port.findings
         if isinstance(image := below(job.worker, "image"), ScalarNode):
             self._check("image", image)
-        if not job.has_gpus():
-            message = "the Worker asks for no GPU\nBytePS needs one nvidia.com/gpu for each rank."
-            self._report(CANNOT_RUN_THERE, job.worker, message)
-        if not job.has_shared_memory():
-            message = (
-                "BytePS keeps its tensors in /dev/shm, of which a pod has 64 MiB\n"
-                "Mount an emptyDir with `medium: Memory` there."
-            )
-            self._report(CANNOT_RUN_THERE, job.worker, message)
 
     def _mapping(self, entries: dict[str, Node]) -> None:
         name, value = entries.get("name"), entries.get("value")
@@ -229,24 +220,25 @@ class _File:
 
     def _packages(self, key: str, node: SequenceNode) -> None:
         """Port Horovod in a list of pip packages, and report it in a list of conda packages."""
+        target = self._setting.target
         items = [item for item in items_of(node) if id(item[1]) not in self._seen]
         for _, item in items:
             if key in ("dependencies", "packages") and _CONDA_ENTRY.match(item.value):
-                message = f"this entry cannot be replaced\nHave pip install {BYTEPS_REQUIREMENT}."
+                message = f"this entry cannot be replaced\n{install_advice(target)}"
                 self._report(HIDDEN_HOROVOD, item, message)
         old = [item.value for _, item in items]
         entries = [item for _, item in items if REQUIREMENT.match(item.value.removeprefix("-e "))]
         if key not in _PIP_LISTS or not entries:
             return
         self._seen.update(map(id, entries))
-        has_byteps = any(word.startswith("byteps") for word in old)
-        if self._setting.keep_horovod and has_byteps:
+        has_target = any(is_listed(word, target) for word in old)
+        if self._setting.keep_horovod and (has_target or target.is_installed):
             self._report(SHARED_PROGRAM, entries[0], STAYS_LISTED)
             return
         new = list[str]()
         for _, item in items:
-            if item in entries and not has_byteps:
-                new.append(REQUIREMENT.sub(BYTEPS_REQUIREMENT, item.value.removeprefix("-e "), 1))
+            if item in entries and not has_target:
+                new.append(REQUIREMENT.sub(target.requirement, item.value.removeprefix("-e "), 1))
             if item not in entries or self._setting.keep_horovod:
                 new.append(item.value)
         self._add(list_edits(self._text, items, new), entries[0])

@@ -1,4 +1,4 @@
-"""Bind a call by Horovod's signature, and say if plain BytePS means the same by it."""
+"""Bind a call by Horovod's signature, and say if the target's own call means the same by it."""
 
 import re
 from collections.abc import Iterator
@@ -8,10 +8,11 @@ import libcst as cst
 from modelfix.core.findings import Finding
 from modelfix.migration.edits import Edit
 from modelfix.migration.helpers import parameters
-from modelfix.migration.horovod import FrontEnd, lack
+from modelfix.migration.horovod import FrontEnd
 from modelfix.migration.python.code import Code
 from modelfix.migration.python.mpi_uses import is_world
 from modelfix.migration.rules import ASSUMED_RELEASE, NO_EFFECT, NO_EQUIVALENT, at
+from modelfix.migration.targets.base import Target
 
 # BytePS's order, which was also Horovod's before 0.21.
 _SCHEDULES = {
@@ -22,8 +23,6 @@ _SCHEDULES = {
         "warmup_epochs momentum_correction steps_per_epoch verbose initial_lr"
     ),
 }
-# These tell Horovod how to move tensors, and BytePS decides that itself.
-_TUNING = {"device", "device_dense", "device_sparse", "groups", "num_groups", "priority", "inplace"}
 
 
 class Call:
@@ -45,19 +44,22 @@ class Call:
         """Whether the call creates a learning-rate callback."""
         return self._name in _SCHEDULES
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, target: Target) -> Iterator[Finding]:
         """Yield a finding for each argument that is unsupported, has no effect or is ambiguous."""
-        line, name = self._code.line(self._node), self._name
+        line, name, lack = self._code.line(self._node), self._name, target.lack
         known = {*self._signature[0], *self._signature[1]} if self._signature else None
         for keyword in self._keywords:
-            if keyword == "process_set" or (known is not None and keyword not in known):
-                advice = "process_set" if name == "init" else keyword
+            is_unknown = keyword == "process_set" if known is None else keyword not in known
+            if is_unknown:
+                advice = "comm" if name == "init" else keyword
                 yield at(NO_EQUIVALENT, line, lack(f"{keyword}= of {name}", advice))
         comm = self._values.get("comm") if name == "init" else None
         if comm and self._code.spelling(comm) != "None" and not is_world(self._code, comm):
-            yield at(NO_EQUIVALENT, line, lack("init on a part of the ranks", "process_set"))
-        for keyword in sorted(_TUNING & (known or set()) & self._values.keys()):
-            message = f"{keyword}= of {name} has no effect on BytePS\nThe numbers stay the same."
+            yield at(NO_EQUIVALENT, line, lack("init on a part of the ranks", "comm"))
+        for keyword in sorted(target.idle & (known or set()) & self._values.keys()):
+            message = (
+                f"{keyword}= of {name} has no effect on {target.title}\nThe numbers stay the same."
+            )
             yield at(NO_EFFECT, line, message)
         if self._signature and len(self._positional) > len(self._order):
             what = f"argument {len(self._order) + 1} of {name}"

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from modelfix.migration.horovod import PLACE, PLAIN, FrontEnd
+from modelfix.migration.horovod import PLACE, FrontEnd
 from modelfix.migration.placement import Placement
 from modelfix.migration.selection import Switches
+from modelfix.migration.targets.base import Target
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Context:
     methods of `Project` with those names.
     """
 
+    target: Target
     placement: Placement
     # The front end of this module or, if it has none, of those that imports connect it with.
     front: FrontEnd | None
@@ -29,14 +31,18 @@ class Context:
     optional: frozenset[str]
     # Whether the program could catch the error of a call that comes before init().
     may_probe_init: bool
+    # Whether the project has asynchronous calls or join(), which a plain barrier would hold up.
+    pairs_by_name: bool
     # Whether a helper module must see each init() and shutdown().
     tracks_init: bool = False
 
     @property
-    def plain(self) -> frozenset[str]:
-        """The names that become plain BytePS in this module."""
-        names = PLAIN - PLACE if self.may_probe_init else PLAIN
-        return names - {"shutdown"} if self.tracks_init else names
+    def plain(self) -> dict[str, str]:
+        """The target's own names for those of Horovod's that need no helper in this module."""
+        lost = PLACE if self.may_probe_init else frozenset()
+        if self.tracks_init:
+            lost |= {"shutdown"}
+        return {name: own for name, own in self.target.plain.items() if name not in lost}
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Loan:
     as in `Context`.
     """
 
+    target: Target
     fronts: tuple[FrontEnd, ...]
     imported: frozenset[str]
     holders: frozenset[str]

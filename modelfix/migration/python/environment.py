@@ -6,20 +6,13 @@ from dataclasses import dataclass
 import libcst as cst
 
 from modelfix.migration.edits import Edit, Port
-from modelfix.migration.launchers import PLACES, RENAMED, VARIABLE, Place
+from modelfix.migration.launchers import PLACES, VARIABLE
 from modelfix.migration.python.code import Code
+from modelfix.migration.python.context import Context
 from modelfix.migration.python.flow import is_conditional
 from modelfix.migration.rules import NO_EQUIVALENT, at
+from modelfix.migration.targets.base import Launcher
 
-_MARK = "BYTEPS_LOCAL_SIZE"  # It is set in every process that bpslaunch starts.
-_FORMULAS: dict[Place, str] = {
-    "rank": "DMLC_WORKER_ID * BYTEPS_LOCAL_SIZE + BYTEPS_LOCAL_RANK",
-    "size": "DMLC_NUM_WORKER * BYTEPS_LOCAL_SIZE",
-    "local rank": "BYTEPS_LOCAL_RANK",
-    "local size": "BYTEPS_LOCAL_SIZE",
-    "host": "DMLC_WORKER_ID",
-    "hosts": "DMLC_NUM_WORKER",
-}
 _CALLS = {"host": "cross_rank", "hosts": "cross_size"}
 # The start of a name that the program completes, or looks for.
 _PREFIX = re.compile(r"OMPI|PMIX?|(HOROVOD|SLURM)_(LOCAL_?)?")
@@ -44,14 +37,15 @@ class _Read:
         name = f"{self.quote}{name}{self.quote}"
         return f"{self.source}({name})" if self.is_getenv else f"{name} in {self.source}"
 
-    def number(self, place: Place) -> str:
-        """Return the source of an expression that computes `place` from bpslaunch's variables."""
+    def number(self, formula: str) -> str:
+        """Return the source of an expression that computes a formula of variables."""
         lookup = "({0}\\g<0>{0})" if self.is_getenv else "[{0}\\g<0>{0}]"
-        return re.sub(r"\w+", f"int({self.source}{lookup.format(self.quote)})", _FORMULAS[place])
+        return re.sub(r"\w+", f"int({self.source}{lookup.format(self.quote)})", formula)
 
 
-def port_variable(code: Code, node: cst.CSTNode, value: str, is_library: bool, port: Port) -> None:
+def port_variable(code: Code, node: cst.CSTNode, value: str, context: Context, port: Port) -> None:
     """Port the string `node`, whose text is `value`, if it names a launcher's variable."""
+    launcher = context.target.launcher
     expanded = _EXPANDED.search(value)
     name = expanded[1] if expanded else value
     if not (VARIABLE.fullmatch(name) or _is_prefix(code, node, name)):
@@ -61,13 +55,15 @@ def port_variable(code: Code, node: cst.CSTNode, value: str, is_library: bool, p
         return
     edits = None
     if place and isinstance(node, cst.SimpleString) and not (expanded or is_written):
-        edits = _edits(code, node, name, is_library)
+        edits = _edits(code, node, name, launcher, context.is_library)
     if edits is not None:
         port.edits += edits
         return
     call = f"hvd.{_CALLS.get(place, place).replace(' ', '_')}()" if place else "Horovod's own calls"
     what = name if VARIABLE.fullmatch(name) and name[-1] != "_" else f"{name}..."
-    message = f"bpslaunch does not set {what} for each rank\nUse {call}, and run migrate again."
+    message = (
+        f"{launcher.name} does not set {what} for each rank\nUse {call}, and run migrate again."
+    )
     port.findings.append(at(NO_EQUIVALENT, code.line(node), message))
 
 
@@ -91,21 +87,23 @@ def _is_written(code: Code, node: cst.CSTNode) -> bool:
     return False
 
 
-def _edits(code: Code, node: cst.SimpleString, name: str, is_library: bool) -> list[Edit] | None:
+def _edits(
+    code: Code, node: cst.SimpleString, name: str, launcher: Launcher, is_library: bool
+) -> list[Edit] | None:
     """Return the edits that port a use of the variable, or None if it is no plain read or test."""
-    if name in RENAMED:
-        return [code.replace(node, node.value.replace(name, RENAMED[name]))]
+    if name in launcher.renamed:
+        return [code.replace(node, node.value.replace(name, launcher.renamed[name]))]
     is_slurms = name.startswith("SLURM_")
     tests = (each.test for each in code.ancestors(node) if isinstance(each, cst.IfExp))
-    if is_slurms and any(_MARK in code.spelling(test) for test in tests):
+    if is_slurms and any(launcher.mark in code.spelling(test) for test in tests):
         return []  # An earlier run wrote this.
     read = _read_of(code, node)
     if read is None:
         return None
     if isinstance(read.node, cst.Comparison):
-        return [] if is_slurms else [code.replace(node, node.value.replace(name, _MARK))]
-    value, (start, end) = read.number(PLACES[name]), code.span(read.node)
-    test = read.is_set(_MARK)
+        return [] if is_slurms else [code.replace(node, node.value.replace(name, launcher.mark))]
+    value, (start, end) = read.number(launcher.formulas[PLACES[name]]), code.span(read.node)
+    test = read.is_set(launcher.mark)
     # Slurm's variables also tell whether Slurm is there, and serve programs without Horovod.
     is_call = isinstance(read.node, cst.Call)
     if is_slurms and (is_call or is_library or is_conditional(code, node)):

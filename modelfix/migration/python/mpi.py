@@ -1,6 +1,6 @@
 """Port mpi4py where it is used beside Horovod.
 
-It cannot stay, because under bpslaunch each process would be an MPI world of its own.
+It cannot stay, because under the target's launcher each process would be an MPI world of its own.
 """
 
 import libcst as cst
@@ -58,7 +58,7 @@ def port_mpi(code: Code, front: FrontEnd, port: Port, imports: Imports) -> None:
         if len(path) > 1 and path != WORLD[: len(path)] and _is_offered(path):
             port.need(front, *mpi_names() & {*path[:3]})
         else:
-            port.findings.append(at(NO_EQUIVALENT, code.line(node), _lack(code, path, node)))
+            port.findings.append(at(NO_EQUIVALENT, code.line(node), _lack(code, front, path, node)))
     port.mpi_carriers |= followed.carriers
 
 
@@ -80,7 +80,7 @@ def _is_given_to_init(code: Code, node: cst.CSTNode) -> bool:
     return function.rpartition(".")[2] == "init" and function.partition(".")[0] in names
 
 
-def _lack(code: Code, path: Path, node: cst.CSTNode) -> str:
+def _lack(code: Code, front: FrontEnd, path: Path, node: cst.CSTNode) -> str:
     if path == WORLD[: len(path)]:
         return (
             f"{code.spelling(node)} is passed to code that may need MPI\n"
@@ -88,6 +88,6 @@ def _lack(code: Code, path: Path, node: cst.CSTNode) -> str:
         )
     instead = f"COMM_WORLD.{_INSTEAD[path[-1]]}" if path[-1] in _INSTEAD else "Horovod's own calls"
     return (
-        f"{code.spelling(node)} needs MPI, which bpslaunch does not start\n"
+        f"{code.spelling(node)} needs MPI, which {front.launcher} does not start\n"
         f"Use {instead}, and run migrate again."
     )

@@ -4,7 +4,6 @@ import libcst as cst
 
 from modelfix.migration.edits import Port
 from modelfix.migration.helpers import offered
-from modelfix.migration.horovod import ADVICE, lack, meaning
 from modelfix.migration.python.checks import Checks
 from modelfix.migration.python.code import Code
 from modelfix.migration.python.context import Context
@@ -18,7 +17,7 @@ from modelfix.migration.rules import NO_EQUIVALENT, RUN_DIFFERENTLY, at
 
 
 def port_python(text: str, context: Context) -> Port:
-    """Return the edits, findings and helper names that port a module's source to BytePS."""
+    """Return the edits, findings and helper names that port a module's source."""
     try:
         code = Code(text)
     except Unparsable as error:
@@ -38,30 +37,33 @@ def port_python(text: str, context: Context) -> Port:
 
 def _expand_stars(code: Code, context: Context, port: Port, imports: Imports) -> None:
     """Replace `from horovod.torch import *` with an import of the names that are used."""
+    target = context.target
     for statement in import_statements(code):
         module = from_module(statement)
         if not isinstance(statement.names, cst.ImportStar):
             continue
-        found = meaning(module)
+        found = target.meaning(module)
         if module[0] == "horovod" and found.front and not (found.name or found.front.whole):
             names = offered(found.front) & context.exported
             for use, scope in accesses(code):
                 name = use.value
-                is_horovods = name in offered(found.front) or name in ADVICE
+                is_horovods = name in offered(found.front) or name in target.lacking
                 if (
                     is_horovods
                     and not scope[name]
-                    and Checks(code, port, context.optional).used(found.front, name, use)
+                    and Checks(code, port, target, context.optional).used(found.front, name, use)
                 ):
                     names |= {name}
-            plain, helper = f"byteps.{found.front.name}", found.front.helper
+            plain, helper = found.front.library, found.front.helper
             new = [
-                NewImport(plain if name in context.plain else helper, name)
+                NewImport(plain, context.plain[name], name)
+                if name in context.plain
+                else NewImport(helper, name)
                 for name in sorted(names)
             ]
             imports.replace(statement, statement.names, *new or [NewImport(plain)])
-            if names - context.plain:
-                port.need(found.front, *names - context.plain)
+            if names - context.plain.keys():
+                port.need(found.front, *names - context.plain.keys())
         elif module[0] == "horovod":
-            message = lack(".".join(module), found.name or "")
+            message = target.lack(".".join(module), found.name or "")
             port.findings.append(at(NO_EQUIVALENT, code.line(statement), message))

@@ -7,14 +7,15 @@ from functools import cache
 
 import libcst as cst
 
-from modelfix.migration.horovod import OPTIONS
 from modelfix.migration.python.code import Code
 from modelfix.migration.python.flow import definitions_around, is_conditional
 from modelfix.migration.python.syntax import Unparsable
 
 
-def optional_definitions(text: str, program: Sequence[str]) -> frozenset[str]:
-    """Return the functions and classes that use Adasum or `run`, and that only an option reaches.
+def optional_definitions(
+    text: str, program: Sequence[str], options: Sequence[str]
+) -> frozenset[str]:
+    """Return the functions and classes that use one of `options`, and run only on a condition.
 
     They are looked for in `text`. `program` has the texts of all the files that could use them,
     `text` among them.
@@ -49,8 +50,8 @@ def optional_definitions(text: str, program: Sequence[str]) -> frozenset[str]:
     visiting, own = set[str](), parsed(text)
     if own is None:
         return frozenset()
-    options = [node for name in OPTIONS for node in _references(own, name)]
-    around = [each for node in options for each in definitions_around(own, node)]
+    uses = [node for name in options for node in _references(own, name)]
+    around = [each for node in uses for each in definitions_around(own, node)]
     return frozenset(
         each.name.value
         for each in around

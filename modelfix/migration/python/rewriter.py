@@ -1,4 +1,4 @@
-"""Turn each use of Horovod into plain BytePS, or into a call of the helper module.
+"""Turn each use of Horovod into the target's own call, or into a call of the helper module.
 
 The helper module has Horovod's names and signatures. So where a variable's uses cannot all be seen,
 as when other modules import it, the variable is bound to that module and its uses stay as they are.
@@ -11,8 +11,8 @@ from libcst.metadata import ClassScope, GlobalScope
 
 from modelfix.migration.edits import Port
 from modelfix.migration.helpers import offered
-from modelfix.migration.horovod import PLAIN_ONCE, RELEASE, FrontEnd, Meaning, lack, meaning
-from modelfix.migration.python import flow
+from modelfix.migration.horovod import RELEASE, FrontEnd, Meaning
+from modelfix.migration.python import flow, naming
 from modelfix.migration.python.calls import Call
 from modelfix.migration.python.checks import Checks
 from modelfix.migration.python.code import Code
@@ -27,9 +27,10 @@ class Rewriter:
 
     def __init__(self, code: Code, context: Context, port: Port, imports: Imports) -> None:
         self._code, self._context, self._port, self._imports = code, context, port, imports
-        self._checks = Checks(code, port, context.optional)
+        self._target = context.target
+        self._checks = Checks(code, port, context.target, context.optional)
         self._variables = imported_variables(code, "horovod")
-        fronts = (meaning(b.path).front for v in self._variables for b in v.bindings)
+        fronts = (self._target.meaning(b.path).front for v in self._variables for b in v.bindings)
         self._fronts = {front for front in fronts if front and not front.whole}
         self._counts = Counter(
             self._meaning(variable.bindings[0].value, use)[0].name
@@ -38,14 +39,15 @@ class Rewriter:
         )
 
     def helper_alias(self, front: FrontEnd) -> str:
-        """Return the name to import the helper module as: `bps_compat`, or its full name."""
-        is_taken = "bps_compat" in self._code.words or self._fronts - {front} or front.whole
-        return front.helper if is_taken else "bps_compat"
+        """Return the name to import the helper module as: a short one, or its own."""
+        short = f"{self._target.alias}_compat"
+        is_taken = short in self._code.words or self._fronts - {front} or front.whole
+        return front.helper if is_taken else short
 
     def rewrite(self) -> None:
         """Port every variable that an import of Horovod binds, or report why it cannot be."""
         for variable in self._variables:
-            meanings = [meaning(binding.value) for binding in variable.bindings]
+            meanings = [self._target.meaning(binding.value) for binding in variable.bindings]
             if not all(self._checks.imported(binding) for binding in variable.bindings):
                 continue
             if any(each.name or (each.front and each.front.whole) for each in meanings):
@@ -71,7 +73,7 @@ class Rewriter:
         declared = {each.name.value for each in code.nodes if isinstance(each, cst.NameItem)}
         is_quoted = f'"{name}"' in code.text or f"'{name}'" in code.text
         return not (
-            meaning(value).in_submodule
+            self._target.meaning(value).in_submodule
             or name in declared
             or isinstance(variable.scope, ClassScope)
             or (isinstance(variable.scope, GlobalScope) and name in self._context.exported)
@@ -83,17 +85,17 @@ class Rewriter:
         """Return what a use refers to, and the node that spells that whole dotted name."""
         chain = self._code.chain(use)
         parts = [node.attr.value for node in chain if isinstance(node, cst.Attribute)]
-        found = meaning((*value, *parts))
+        found = self._target.meaning((*value, *parts))
         return found, chain[max(found.length - len(value), 0)]
 
     def _rebind(self, variable: Variable) -> None:
-        """Keep the variable and its uses, and import it from BytePS or the helper module."""
+        """Keep the variable and its uses, and import it from the target or the helper module."""
         for binding in variable.bindings:
-            found = meaning(binding.value)
+            found = self._target.meaning(binding.value)
             front = found.front or self._context.front
             assert front
-            if found.name in self._context.plain:
-                new = NewImport(f"byteps.{front.name}", found.name, variable.name)
+            if found.name and found.name in self._context.plain:
+                new = NewImport(front.library, self._context.plain[found.name], variable.name)
             else:
                 new = NewImport(front.helper, found.name, variable.name)
                 self._port.need(front, *filter(None, [found.name]))
@@ -124,21 +126,19 @@ class Rewriter:
             self._port.edits += Call(self._code, call, front, found.name).named_arguments()
 
     def _rewrite_uses(self, variable: Variable) -> None:
-        """Point each use at BytePS or the helper module, and import whichever is needed."""
+        """Point each use at the target or the helper module, and import whichever is needed."""
         code, port, value = self._code, self._port, variable.bindings[0].value
-        name = variable.name.replace("hvd", "bps").replace("horovod", "byteps")
-        is_package = value == ("horovod",)
-        if name in code.words and variable.name != "horovod":
-            name = variable.name
+        library = naming.library_name(code, variable, self._context)
+        name = library.name
         helpers, is_read, is_handed_on = set[FrontEnd](), not variable.uses, False
         for use in variable.uses:
             found, node = self._meaning(value, use)
             front = found.front or self._context.front
-            module = f"{name}.{found.front.name}" if is_package and found.front else name
+            module = library.of(found.front)
             if found.name and not found.front and found.name.startswith("__"):
                 text, is_read = self._package_attribute(name, found.name, node), True
             elif found.name and not (front and (found.front or found.name == "run")):
-                message = lack(code.spelling(node), found.name)
+                message = self._target.lack(code.spelling(node), found.name)
                 port.findings.append(at(NO_EQUIVALENT, code.line(node), message))
                 continue
             elif found.name and front:
@@ -169,31 +169,32 @@ class Rewriter:
             names += aliases
         port.edits += [code.replace(each, " = ".join(names)) for each in variable.other_assignments]
         for binding in variable.bindings:
-            loaded = meaning(binding.path).front
-            module = f"byteps.{loaded.name}" if loaded else "byteps"
-            alias = None if name == "byteps" and is_package else name
             new = [NewImport(each.helper, alias=self.helper_alias(each)) for each in helpers]
             new.sort(key=lambda each: each.module)
-            plain_import = [NewImport(module, alias=alias)] if is_read else []
+            plain_import = (
+                library.imports(self._target.meaning(binding.path).front) if is_read else []
+            )
             self._imports.replace(binding.statement, binding.alias, *plain_import, *new)
 
     def _plain_spelling(self, front: FrontEnd, name: str, node: cst.CSTNode) -> str | None:
-        """Return BytePS's own name for this use, or None if it needs the helper module.
+        """Return the target's own name for this use, or None if it needs the helper module.
 
         For a learning-rate callback, this also adds the edits that name its arguments.
         """
         call_node = self._code.call_of(node)
         if name in self._context.plain:
-            return name
+            return self._context.plain[name]
         if call_node is None or (name == "init" and self._context.tracks_init):
             return None
+        if name in self._target.plain_if_bare:
+            return None if call_node.args or self._context.pairs_by_name else name
         call = Call(self._code, call_node, front, name)
         if call.is_schedule:
             self._port.edits += call.named_arguments()
             return f"callbacks.{name}" if call.is_plain() else None
         is_only_one = self._counts[name] == 1 and name not in self._context.shared_calls
         is_once = is_only_one and flow.runs_once(self._code, node, self._context.is_library)
-        return name if name in PLAIN_ONCE and is_once and call.is_plain() else None
+        return name if name in self._target.plain_if_once and is_once and call.is_plain() else None
 
     def _package_attribute(self, package: str, name: str, node: cst.CSTNode) -> str:
         """Return the source that replaces an attribute such as `horovod.__version__`."""
@@ -201,7 +202,7 @@ class Rewriter:
             return f"{package}.{name}"
         message = (
             f"horovod.__version__ is now the text {RELEASE}, whose behaviour the port follows\n"
-            "BytePS's own number would fail tests for Horovod's features."
+            f"{self._target.title}'s own number would fail tests for Horovod's features."
         )
         self._port.findings.append(at(ASSUMED_RELEASE, self._code.line(node), message))
         outer = [n for n in self._code.ancestors(node) if isinstance(n, cst.FormattedString)]

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 import libcst as cst
 
 from modelfix.core.findings import Finding
-from modelfix.migration.jobs.settings import MPI_JOB_ADVICE
+from modelfix.migration.jobs.settings import mpi_job_advice
 from modelfix.migration.launchers import ANY_LAUNCHER, is_horovods
 from modelfix.migration.python.code import Code
+from modelfix.migration.python.context import Context
 from modelfix.migration.python.syntax import Unparsable
 from modelfix.migration.rules import HIDDEN_HOROVOD, LAUNCH_NOT_PORTED, at
-from modelfix.migration.shell.targets import Target
+from modelfix.migration.shell.programs import Program
 
 _CLOUD = re.compile(r"\b(sagemaker|azureml|azure\.ai)\b|sagemaker_mpi")
 _CLOUD_CLASSES = {"MpiConfiguration", "MpiDistribution", "Mpi", "MPI", "Horovod"}
@@ -29,16 +30,14 @@ def may_start_programs(text: str) -> bool:
 
 
 def check_starters(
-    text: str, target_of: Callable[[str], Target], is_horovod: bool
+    text: str, program_of: Callable[[str], Program], context: Context
 ) -> list[Finding]:
-    """Return an error for each launch command or cloud job that starts a Horovod program.
-
-    `is_horovod` says that the file is itself part of a Horovod program, which it may start.
-    """
+    """Return an error for each launch command or cloud job that starts a Horovod program."""
+    is_horovod = bool(context.front)  # The file may then start its own program.
     try:
         code = Code(text)
     except Unparsable as error:
-        return [error.finding()] if target_of(text).is_suspect else []
+        return [error.finding()] if program_of(text).is_suspect else []
     strings = [node for node in code.nodes if isinstance(node, _String) and _is_data(code, node)]
     everything = " ".join(map(_value, strings))
 
@@ -46,24 +45,27 @@ def check_starters(
         statement = next(n for n in code.ancestors(node) if isinstance(n, cst.BaseStatement))
         own = code.spelling(statement)
         if re.search(r"\.(py|sh)\b|python.* -m ", own):
-            return target_of(re.sub(r"""["',]+""", " ", own)).is_suspect
+            return program_of(re.sub(r"""["',]+""", " ", own)).is_suspect
         if re.search(r"""(?<![\w.])\./[\w/-]+["' ]""", own) and "python" not in own:
             return False  # A compiled program.
-        return is_horovod or target_of(f"python {everything}").is_suspect
+        return is_horovod or program_of(f"python {everything}").is_suspect
 
     findings = []
     for node in strings:
         launcher = _launcher(code, node)
         if launcher and (is_horovods(launcher) or starts_horovod(node)):
             message = (
-                f"this starts a Horovod program with {launcher}, not with bpslaunch\n"
+                f"this starts a Horovod program with {launcher}, "
+                f"not with {context.target.launcher.name}\n"
                 "Move the command into a shell script, and run migrate again."
             )
             rule = HIDDEN_HOROVOD if is_horovods(launcher) else LAUNCH_NOT_PORTED
             findings.append(at(rule, code.line(node), message))
     for setting in _cloud_settings(code) if _CLOUD.search(text) else ():
         if starts_horovod(setting):
-            findings.append(at(LAUNCH_NOT_PORTED, code.line(setting), MPI_JOB_ADVICE))
+            findings.append(
+                at(LAUNCH_NOT_PORTED, code.line(setting), mpi_job_advice(context.target))
+            )
     return findings
 
 

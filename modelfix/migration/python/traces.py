@@ -9,7 +9,7 @@ import libcst as cst
 
 from modelfix.core.findings import Finding
 from modelfix.migration.edits import Port
-from modelfix.migration.horovod import lack
+from modelfix.migration.lightning import strategy_port
 from modelfix.migration.python.code import Code
 from modelfix.migration.python.context import Context
 from modelfix.migration.python.environment import port_variable
@@ -26,7 +26,7 @@ _NOT_PORTED = {
 }
 # Other objects may have these too, so they count only on what a Distributed...() call returned.
 _NOT_PORTED_IF_WRAPPED = {
-    *("process_set", "_process_set", "_groups", "_num_groups", "_group_counts", "_local_vars"),
+    *("_process_set", "_groups", "_num_groups", "_group_counts", "_local_vars"),
     *("scale_local_gradients", "_postscale_factor", "_gradient_predivide_factor", "_allreduce"),
 }
 
@@ -48,10 +48,17 @@ def _port_string(
     value = node.raw_value if isinstance(node, cst.SimpleString) else node.value
     start, line = code.span(node)[0] + node.value.index(value), code.line(node)
     if context.front:
-        port_variable(code, node, value, context.is_library, port)
+        port_variable(code, node, value, context, port)
     if context.lists_requirements and REQUIREMENT.fullmatch(value):
         if isinstance(code.parents[node], cst.Element) and not _is_a_label(code, node):
-            port.edits.append(replacement(code.text, start, start + len(value)))
+            edit = replacement(code.text, start, start + len(value), context.target)
+            port.edits.append(edit)
+            port.requirements.append(edit)
+    elif strategies := _strategies(code, node, value, context):
+        for offset in strategies:
+            part = strategy_port(code.text, start + offset, context.switches.strategy or "")
+            port.edits += part.edits
+            port.findings += part.findings
     elif _chooses_horovod(code, node, value):
         message = (
             "this string selects Horovod\n"
@@ -63,6 +70,14 @@ def _port_string(
             port.findings.append(selected(key, line))
     elif value.startswith("--") or "python" in value:
         port.findings += [replace(each, line=line) for each in context.switches.findings(value)]
+
+
+def _strategies(code: Code, node: cst.CSTNode, value: str, context: Context) -> list[int]:
+    """Return the offsets in a string at which "horovod" is Lightning's strategy, and can change."""
+    if value == "horovod":
+        return [0] if context.switches.takes_strategy(_key_of(code, node) or "") else []
+    is_command = value.startswith("--") or "python" in value
+    return context.switches.strategies(value) if is_command else []
 
 
 def _key_of(code: Code, node: cst.CSTNode) -> str | None:
@@ -111,9 +126,10 @@ def _method(code: Code, node: cst.Attribute, context: Context) -> Iterator[Findi
     """Yield a finding if the helper's optimizers lack the attribute, or treat it differently."""
     name = node.attr.value
     is_mxnet = context.front and context.front.name == "mxnet"
-    is_doubtful = name in _NOT_PORTED_IF_WRAPPED or (name == "_allreduce_grads" and not is_mxnet)
+    lost = _NOT_PORTED_IF_WRAPPED | context.target.lost_attributes
+    is_doubtful = name in lost or (name == "_allreduce_grads" and not is_mxnet)
     if context.front and (name in _NOT_PORTED or (is_doubtful and _is_wrapped(code, node.value))):
-        yield at(NO_EQUIVALENT, code.line(node), lack(name, name))
+        yield at(NO_EQUIVALENT, code.line(node), context.target.lack(name, name))
     if name == "allreduce_grads" and "DistributedTrainer" in code.words:
         yield at(
             ASSUMED_RELEASE,
@@ -138,6 +154,7 @@ def _foreign_classes(code: Code, context: Context) -> Iterator[Finding]:
             if re.fullmatch(r"\w*Horovod[A-Z]\w*", name) and is_foreign:
                 message = (
                     f"{name} comes from another library, which would go on using Horovod\n"
-                    "Use that library's counterpart for BytePS, or migrate it in the same run."
+                    f"Use that library's counterpart for {context.target.title}, "
+                    "or migrate it in the same run."
                 )
                 yield at(HIDDEN_HOROVOD, code.line(node), message)

@@ -1,4 +1,4 @@
-"""Commands that run each rank inside an image. bpslaunch must run there too, where BytePS is."""
+"""Commands that run each rank inside an image. The new launcher must run there too."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ RUNS_AN_IMAGE = re.compile(
     r"(?<![\w.-])(?:(?:singularity|apptainer|(?:nvidia-)?docker|podman(?:-hpc)?|sarus|udocker)"
     r"(?: +-\S+)* +(?:exec|run)\b|enroot +start\b|(?:shifter|ch-run) )"
 )
-_ADVICE = "\nPut the launcher inside the container, or write the bpslaunch lines by hand."
+_ADVICE = "\nPut the launcher inside the container, or write the new lines by hand."
 _NAME = re.compile(r"(?:\S*/)?(singularity|apptainer|shifter|docker|podman)")
 
 
@@ -68,7 +68,9 @@ def container_of(words: Sequence[str]) -> Container:
 
 def cannot_enter(what: str) -> CannotPort:
     """Return the error for a way of entering a container that cannot be followed."""
-    return CannotPort(f"bpslaunch must run in the image, and {what} cannot be followed{_ADVICE}")
+    return CannotPort(
+        f"the new launcher must run in the image, and {what} cannot be followed{_ADVICE}"
+    )
 
 
 def _read(syntax: _Syntax, words: Sequence[str]) -> Container:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from modelfix.migration.edits import Edit, Port, apply, line_of
 from modelfix.migration.launchers import ANY_LAUNCHER
 from modelfix.migration.rules import HIDDEN_HOROVOD, at
-from modelfix.migration.selection import IMAGE_ADVICE
+from modelfix.migration.selection import image_advice
 from modelfix.migration.shell.script import port_shell
 from modelfix.migration.shell.setting import Setting
 
@@ -31,17 +31,22 @@ def port_dockerfile(text: str, setting: Setting) -> Port:
         # Docker drops comment lines and blank lines before the shell sees the command.
         command = re.sub(r"(?m)^[ \t]*(#.*)?\n", lambda m: " " * len(m[0]), match[2])
         command = shlex.join(words) if words else command
-        part = port_shell(command, setting)
+        has_shell = not words or setting.target.launcher.needs_shell
+        part = port_shell(command, replace(setting, has_shell=has_shell))
         start, line = match.start(2), line_of(text, match.start())
         port.findings += [replace(f, line=line + (f.line or 1) - 1) for f in part.findings]
-        if words and part.edits:
+        if words and part.edits and not has_shell:
+            new = shlex.split(apply(command, part.edits))
+            port.edits.append(Edit(*match.span(2), json.dumps(new)))
+        elif words and part.edits:
             # The new command needs a shell. "$@" passes on the arguments that Docker appends.
             script = apply(command, part.edits) + ' "$@"'
             port.edits.append(Edit(*match.span(2), json.dumps(["sh", "-c", script, "sh"])))
         else:
             port.edits += [Edit(start + e.start, start + e.end, e.text) for e in part.edits]
     for match in _OTHER_SOURCES.finditer(text):
-        port.findings.append(at(HIDDEN_HOROVOD, line_of(text, match.end()), IMAGE_ADVICE))
+        advice = image_advice(setting.target)
+        port.findings.append(at(HIDDEN_HOROVOD, line_of(text, match.end()), advice))
     return port
 
 

@@ -1,14 +1,15 @@
 """The hosts and GPUs of a launch, as shell text. What is not known fails loudly when unset."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from modelfix.migration.shell.options import CannotPort, Launch
+from modelfix.migration.targets.base import Launcher
 
 BatchSystem = Literal["slurm", "slurm on one node", "lsf", "other"]
 
-_UNEQUAL = "the hosts get unequal numbers of ranks\nBytePS needs the same number on each."
+_UNEQUAL = "the hosts get unequal numbers of ranks\nThe port needs the same number on each."
 _LOCAL = ("localhost", "127.0.0.1")
 
 
@@ -22,9 +23,20 @@ class Layout:
 
     hosts: str
     gpus: str
-    first_host: str = "${DMLC_PS_ROOT_URI:?set it to the address of the first host}"
+    first_host: str = ""
     names: tuple[str, ...] = ()
     check: str | None = None
+
+    @property
+    def guard(self) -> str:
+        """A line that ends the shell unless `check` holds."""
+        return f'{self.check} || {{ echo "the ranks do not fit the hosts" >&2; exit 1; }}'
+
+    @property
+    def numbering(self) -> str:
+        """The number of each host, in words that are safe in a shell's message."""
+        where = ", ".join(f"{i} on {name}" for i, name in enumerate(self.names))
+        return where if re.fullmatch(r"[\w ,.-]+", where) else "0 on the first host, and so on"
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,8 @@ class Pods:
     replicas: int
     slots: int
     is_open_mpi: bool
+    # The names of the Launcher's own variables.
+    variables: tuple[str, ...] = ()
 
     def layout(self, launch: Launch) -> Layout:
         """Return the layout of the job's line. Raise CannotPort unless it fills every Worker."""
@@ -71,34 +85,34 @@ def batch_system_of(script: str, launcher: str) -> BatchSystem | None:
     return "other" if re.search(r"^#(PBS|\$ )", script, re.M) else None
 
 
-def layout_of(launch: Launch, batch_system: BatchSystem | None) -> Layout:
+def layout_of(launch: Launch, batch_system: BatchSystem | None, launcher: Launcher) -> Layout:
     """Return the hosts and GPUs that a launch uses. Raise CannotPort if the hosts are unequal."""
     count, per_host = _required(launch.count), _required(launch.per_host)
+    asked = f"${{{launcher.first_host}:?set it to the address of the first host}}"
     entries = [entry.rpartition(":") for entry in (launch.hosts or "").split(",") if entry]
     if entries and all(_is_literal(entry) for entry in entries):
-        return _listed(entries, count, per_host)
+        layout = _listed(entries, count, per_host)
+        return replace(layout, first_host=layout.first_host or asked)
     if len(entries) == 1 and entries[0][0] in _LOCAL:
         return Layout("1", count or _required(entries[0][2]) or "1")
-    gpus = "${BYTEPS_LOCAL_SIZE:?set it to the number of GPUs on each host}"
+    gpus = f"${{{launcher.per_host}:?set it to the number of GPUs on each host}}"
     if batch_system in ("slurm", "slurm on one node") and not (count or per_host):
         count = "${SLURM_NTASKS:?}"
     if batch_system == "slurm":
         first = '$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'
-        return _shared_out("${SLURM_JOB_NUM_NODES:?}", count, per_host, gpus, first)
+        layout = Layout("${SLURM_JOB_NUM_NODES:?}", per_host or gpus, first)
+        return _shared_out(layout, count, launcher.slurm_hosts)
     if launch.hosts or launch.host_file or batch_system in ("lsf", "other"):
-        hosts = "${DMLC_NUM_WORKER:?set it to the number of hosts}"
-        return _shared_out(hosts, count, per_host, gpus, Layout.first_host)
+        hosts = f"${{{launcher.hosts}:?set it to the number of hosts}}"
+        return _shared_out(Layout(hosts, per_host or gpus, asked), count, launcher.hosts)
     return Layout("1", count or per_host or gpus)
 
 
-def _shared_out(
-    hosts: str, count: str | None, per_host: str | None, gpus: str, first: str
-) -> Layout:
-    """Return a layout that divides the ranks evenly among hosts counted at run time."""
+def _shared_out(layout: Layout, count: str | None, hosts: str) -> Layout:
+    """Return the layout with the ranks divided among as many hosts as the variable `hosts` says."""
     if count is None:
-        return Layout(hosts, per_host or gpus, first)
-    check = f"[ $(({count} % DMLC_NUM_WORKER)) = 0 ]"
-    return Layout(hosts, f"{count} / DMLC_NUM_WORKER", first, check=check)
+        return layout
+    return replace(layout, gpus=f"{count} / {hosts}", check=f"[ $(({count} % {hosts})) = 0 ]")
 
 
 def _is_literal(entry: tuple[str, str, str]) -> bool:

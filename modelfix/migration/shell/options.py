@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from modelfix.migration.launchers import MPI_LAUNCHERS
+from modelfix.migration.targets.base import Target
 
 LAUNCHER = re.compile(rf"(?:\S*/)?({MPI_LAUNCHERS})")
 
@@ -63,7 +64,7 @@ def unquoted(word: str) -> str:
     return word[1:-1] if re.fullmatch(r""""[^"]*"|'[^'$]*'""", word) else word
 
 
-def read_options(words: Sequence[str], script: str) -> Launch:
+def read_options(words: Sequence[str], script: str, target: Target) -> Launch:
     """Return the options at the start of `words`, the words after the launcher's name.
 
     `script` is searched for variables that hold options. Raise CannotPort for an option that is
@@ -76,13 +77,13 @@ def read_options(words: Sequence[str], script: str) -> Launch:
             break
         if rest[0].startswith("-"):
             start = len(words) - len(rest)
-            if _take_option(launch, rest) in _PLACING and launch.placing is not None:
+            if _take_option(launch, rest, target) in _PLACING and launch.placing is not None:
                 launch.placing += range(start, len(words) - len(rest))
-        elif (stored := _stored_options(rest[0], script)) is not None:
+        elif (stored := _stored_options(rest[0], script, target)) is not None:
             del rest[0]
             launch.placing = None
             while stored:
-                _take_option(launch, stored)
+                _take_option(launch, stored, target)
         else:
             break
     following = rest[1] if len(rest) > 1 else ""
@@ -94,12 +95,12 @@ def read_options(words: Sequence[str], script: str) -> Launch:
     return launch
 
 
-def _take_option(launch: Launch, rest: list[str]) -> str:
+def _take_option(launch: Launch, rest: list[str], target: Target) -> str:
     """Move the first option of `rest` into `launch`, and return its name."""
     option = rest.pop(0)
     name, equals, attached = option.lstrip("-").partition("=")
     if name in _ELASTIC:
-        raise CannotPort("BytePS has no elastic training\nUse a fixed number of workers.")
+        raise CannotPort(target.lack("Horovod's elastic training", "elastic"))
     if name in _NO_VALUE.split():
         return name
     if name not in {*_COUNT, *_HOSTS, *_HOST_FILE, *_PER_HOST, *_TWO_VALUES, *_ONE_VALUE.split()}:
@@ -109,12 +110,12 @@ def _take_option(launch: Launch, rest: list[str]) -> str:
     taken = 2 if name in _TWO_VALUES else 1
     if len(rest) < taken:
         raise CannotPort(f"{option} has no value\nWrite the line out in full.")
-    _note(launch, name, *rest[:taken])
+    _note(launch, target, name, *rest[:taken])
     del rest[:taken]
     return name
 
 
-def _stored_options(word: str, script: str) -> list[str] | None:
+def _stored_options(word: str, script: str, target: Target) -> list[str] | None:
     """Return the options that the variable `word` holds, or None if they are not known.
 
     A variable with several possible values gives an empty list if none of them affects the port.
@@ -129,7 +130,7 @@ def _stored_options(word: str, script: str) -> list[str] | None:
         return None
     if len(found) == 1 and script[: found[0].start()][-1:] in ("", "\n"):
         return values[0]
-    is_idle = all(read_options(value, "") == Launch(length=len(value)) for value in values)
+    is_idle = all(read_options(value, "", target) == Launch(length=len(value)) for value in values)
     return [] if is_idle else None
 
 
@@ -143,9 +144,9 @@ def _holds_options(word: str, following: str) -> bool:
     return bool(is_option or is_named or re.search("python", following, re.I))
 
 
-def _note(launch: Launch, name: str, value: str, second: str = "") -> None:
+def _note(launch: Launch, target: Target, name: str, value: str, second: str = "") -> None:
     """Record an option in `launch`, if it affects the port."""
-    plain = unquoted(value)
+    plain, variables = unquoted(value), target.launcher.options
     if name in _COUNT:
         launch.count = plain
     elif name in _HOSTS:
@@ -164,10 +165,10 @@ def _note(launch: Launch, name: str, value: str, second: str = "") -> None:
     elif name in ("env", "genv"):
         launch.variables.append(f"{plain}={second}")
     elif name in ("network-interface", "network-interfaces", "iface") and "," not in plain:
-        launch.variables.append(f"DMLC_INTERFACE={value}")
+        launch.variables += [f"{each}={value}" for each in variables["interface"]]
     elif plain == "btl_tcp_if_include" and not re.search("[,/]", second):
-        launch.variables.append(f"DMLC_INTERFACE={second}")
+        launch.variables += [f"{each}={second}" for each in variables["mpi interface"]]
     elif name == "log-level":
-        launch.variables.append(f"BYTEPS_LOG_LEVEL={value}")
+        launch.variables += [f"{each}={value}" for each in variables.get(name, ())]
     elif name in ("timeline-filename", "output-filename", "mpi-args"):
         launch.dropped.append(f"--{name}")

@@ -15,13 +15,12 @@ from modelfix.migration.rules import (
     UNREADABLE_SOURCE,
     at,
 )
-from modelfix.migration.shell import launch as write
 from modelfix.migration.shell import leftovers
 from modelfix.migration.shell.install import port_install
 from modelfix.migration.shell.line import Line
 from modelfix.migration.shell.options import LAUNCHER, CannotPort, unquoted
+from modelfix.migration.shell.programs import Program
 from modelfix.migration.shell.setting import Setting
-from modelfix.migration.shell.targets import Target
 
 _NOT_LAUNCHING = {"echo", "printf", "which", "type", "command", "hash", "grep", "pkill", "killall"}
 _NOT_LAUNCHING |= {"mv", "cp", "ln", "rm", "chmod", "ls", "cat", "test"}
@@ -31,7 +30,7 @@ _DIRECT = re.compile(rf"(?:\S*/)?(?:{DIRECT_LAUNCHERS})(?!\S)")
 
 
 def port_shell(text: str, setting: Setting) -> Port:
-    """Return the edits and findings that port a shell script, or a single command, to BytePS."""
+    """Return the edits and findings that port a shell script, or a single command."""
     return _Script(text, setting).port
 
 
@@ -40,7 +39,7 @@ class _Script:
         self._text, self._setting, self.port = text, setting, Port()
         self._handled: list[tuple[int, int]] = []
         self._printed: list[tuple[int, int]] = []
-        self._needs_function = False
+        self._definition = ""
         # One byte for each character, so that the parser's offsets are the text's.
         source = re.sub(r"[^\x01-\x7f]", "_", text).encode()
         nodes = list(walk(Parser(Language(tree_sitter_bash.language())).parse(source).root_node))
@@ -55,13 +54,13 @@ class _Script:
         broken = next((node for node in nodes if node.is_error or node.is_missing), None)
         if broken and (self.port.edits or self.port.is_blocked):
             self._report(UNREADABLE_SOURCE, broken, "cannot be parsed as shell\nPort it by hand.")
-        if self._needs_function:
+        if self._definition:
             header = re.match(r"(?:[ \t]*(?:#.*)?\n)*", text)  # Batch directives must come first.
             assert header
             blank = text.rfind("\n\n", 0, header.end())
             directives = [m.end() + 1 for m in re.finditer(r"^#(!|[A-Z$]).*", header[0], re.M)]
             start = max([blank + 2 if blank >= 0 else 0, *directives])
-            self.port.edits.append(Edit(start, start, write.QUOTE_DEFINITION + "\n"))
+            self.port.edits.append(Edit(start, start, self._definition + "\n"))
 
     def _spelling(self, node: Node) -> str:
         return self._text[node.start_byte : node.end_byte]
@@ -84,7 +83,7 @@ class _Script:
             if words[0] == "echo" and node.parent and node.parent.type in _BLOCKS:
                 self._printed += spans
         elif "install" in words[:4]:
-            port_install(self._text, node, self._setting.keep_horovod, self.port)
+            port_install(self._text, node, self._setting, self.port)
         else:
             direct = [i for i in range(len(words)) if _DIRECT.match(" ".join(words[i : i + 3]))]
             self._handled += [(nodes[i].start_byte, nodes[i].end_byte) for i in direct]
@@ -95,15 +94,15 @@ class _Script:
             launcher = nodes[index]
             self._handled.append((launcher.start_byte, launcher.end_byte))
             try:
-                target = self._target(" ".join(words[index + 1 :]))
+                program = self._program(" ".join(words[index + 1 :]))
                 line = Line(self._text, node, nodes, index, self._setting, self.port)
-                if line.port(target):
+                if line.port(program):
                     self._handled.append((launcher.start_byte, nodes[-1].end_byte))
-                    self._needs_function |= line.needs_function
+                    self._definition = self._definition or line.definition
             except CannotPort as error:
                 self._report(LAUNCH_NOT_PORTED, launcher, str(error))
 
-    def _target(self, command: str) -> Target:
+    def _program(self, command: str) -> Program:
         """Return what the command starts, with the programs that its variables are set to."""
         names, values = re.findall(r"\$\{?(\w+)", command), list[str]()
         for name in names:
@@ -113,15 +112,15 @@ class _Script:
                 if re.search(r"\.(py|sh)\b|python", value):
                     values.append(value.strip("\"'()"))
                 names += [each for each in re.findall(r"\$\{?(\w+)", value) if each not in names]
-        return self._setting.target_of(" ".join([command, *values]))
+        return self._setting.program_of(" ".join([command, *values]))
 
     def _starts_ranks(self, words: list[str]) -> bool:
         """Return whether a batch system starts a Horovod program itself, with no launcher."""
         command = " ".join(words)
-        target = self._target(command)
+        program = self._program(command)
         is_open = re.search(r"""python\S* +(-u +)?(?!-c\b)\S|"\$@"$""", command)
-        is_horovod = target.is_known_horovod or (target.is_suspect and is_open)
-        return bool(is_horovod) and "bpslaunch" not in command
+        is_horovod = program.is_known_horovod or (program.is_suspect and is_open)
+        return bool(is_horovod) and not self._setting.target.launcher.is_in(command)
 
     def _stored_command(self, node: Node) -> None:
         """Port a launch line stored in a variable, as in `RUN="horovodrun -np 4 python a.py"`."""
@@ -130,9 +129,9 @@ class _Script:
         words = inner.replace("\\\n", "").split()
         starts_launch = len(words) > 1 and LAUNCHER.fullmatch(words[0])
         if is_assigned and starts_launch and not self._is_handled(start):
-            target = self._setting.target_of(inner if _PYTHON.search(inner) else self._text)
+            program = self._setting.program_of(inner if _PYTHON.search(inner) else self._text)
             setting = replace(
-                self._setting, target_of=lambda _: target, is_file=False, is_stored=True
+                self._setting, program_of=lambda _: program, is_file=False, is_stored=True
             )
             port = port_shell(inner, setting)
             self.port.edits += [Edit(e.start + start, e.end + start, e.text) for e in port.edits]
@@ -141,12 +140,17 @@ class _Script:
             self._handled.append((node.start_byte, node.end_byte))
 
     def _leftovers(self) -> None:
-        text, port, target = self._text, self.port, self._setting.target_of(self._text)
-        port.findings += leftovers.hidden_launches(text, target, self._handled)
-        port.findings += leftovers.images(text, self._comments)
-        if target.may_be_horovod:
-            port.findings += leftovers.lost_variables(text, target, self._comments + self._printed)
-            port.edits = leftovers.with_renamed_variables(text, port.edits, self._comments)
+        text, port, program = self._text, self.port, self._setting.program_of(self._text)
+        target = self._setting.target
+        port.findings += leftovers.hidden_launches(text, program, self._handled)
+        port.findings += leftovers.images(text, target, self._comments)
+        if program.may_be_horovod:
+            prose = self._comments + self._printed
+            port.findings += leftovers.lost_variables(text, program, target.launcher, prose)
+            port.findings += leftovers.overwritten_variables(text, target.launcher, prose)
+            port.edits = leftovers.with_renamed_variables(
+                text, port.edits, target.launcher, self._comments
+            )
 
 
 def walk(root: Node) -> Iterator[Node]:

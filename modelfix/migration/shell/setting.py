@@ -5,20 +5,22 @@ from dataclasses import dataclass
 
 from modelfix.migration.selection import Switches
 from modelfix.migration.shell.layout import Pods
-from modelfix.migration.shell.targets import Target
+from modelfix.migration.shell.programs import Program
+from modelfix.migration.targets.base import Target
 
 
 @dataclass(frozen=True)
 class Setting:
     """The surroundings of a piece of shell text.
 
-    `target_of` tells what a command starts. `keep_horovod` says that Horovod must stay installed.
+    `program_of` tells what a command starts. `keep_horovod` says that Horovod must stay installed.
     `is_file` says that the text is a whole script, which can take a function and subshells. A
     command that `is_stored` gets more arguments later. Without `has_shell`, the command is only
     split into words, and no shell expands it. `pods` is set in the Launcher of a Kubernetes MPIJob.
     """
 
-    target_of: Callable[[str], Target]
+    target: Target
+    program_of: Callable[[str], Program]
     keep_horovod: bool
     switches: Switches
     is_file: bool = True

@@ -37,7 +37,7 @@ def read_srun(words: Sequence[str], script: str) -> Launch:
     is_plain = re.match(r"""[^-$"]|"?\$.*python|"[^-$]""", "".join(rest[:1]), re.I)
     if not (words[0].endswith("srun") and "jsrun" not in words[0] and is_plain and header(script)):
         raise CannotPort(
-            f"{words[0]} starts each rank itself, and BytePS needs a scheduler and servers\n"
+            f"{words[0]} starts each rank itself, and the port starts one launcher on each host\n"
             "Write the line with mpirun, and run migrate again."
         )
     launch.length = len(words) - 1 - len(rest)
@@ -57,8 +57,11 @@ def per_task(script: str, launch: Launch) -> dict[str, str]:
     return {kind: options[n] for n, kind in _PER_TASK.items() if n in options} | launch.per_task
 
 
-def steps_of(script: str, launch: Launch) -> Steps:
-    """Return srun options that give one task on each host the CPUs and GPUs of all its ranks."""
+def steps_of(script: str, launch: Launch, hosts: str) -> Steps:
+    """Return srun options that give one task on each host the CPUs and GPUs of all its ranks.
+
+    `hosts` is the variable that holds the number of hosts.
+    """
     options, steps = header(script), Steps()
     if placing := next((name for name in _PLACING if name in options), None):
         raise CannotPort(
@@ -66,7 +69,7 @@ def steps_of(script: str, launch: Launch) -> Steps:
             "Ask with --ntasks-per-node and --gpus-per-task, and run migrate again."
         )
     tasks = options.get("--ntasks-per-node", "")
-    tasks = tasks if tasks.isdecimal() else "${SLURM_NTASKS:-$DMLC_NUM_WORKER} / DMLC_NUM_WORKER"
+    tasks = tasks if tasks.isdecimal() else f"${{SLURM_NTASKS:-${hosts}}} / {hosts}"
     for kind, value in per_task(script, launch).items():
         found = re.fullmatch(r"((?:[\w.-]+:)?)(\d+|\$\w+|\$\{\w+\})", value)
         if not found:

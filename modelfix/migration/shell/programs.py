@@ -9,17 +9,18 @@ from pathlib import Path
 
 from modelfix.migration.launchers import ANY_LAUNCHER
 from modelfix.migration.project import Project
+from modelfix.migration.selection import LIGHTNING
 from modelfix.migration.shell.containers import RUNS_AN_IMAGE
 
 
 @dataclass(frozen=True)
-class Target:
+class Program:
     """What is known of the program that a command starts.
 
-    `is_known_horovod` says that it is in the project and uses Horovod or BytePS. `may_be_horovod`
-    also holds for an unknown program that may be Python, and `is_suspect` narrows that to projects
-    where some code uses either library. `left` names a file of the program that stays on Horovod.
-    `wrapper` names a shell script on the way to the program that enters a container.
+    `is_known_horovod` says that it is in the project and uses Horovod or the target.
+    `may_be_horovod` also holds for an unknown program that may be Python, and `is_suspect` narrows
+    that to projects where some code uses either library. `left` names a file of the program that
+    stays on Horovod. `wrapper` names a script on the way to the program that enters a container.
     """
 
     is_known_horovod: bool
@@ -29,15 +30,26 @@ class Target:
     wrapper: str | None = None
 
 
-class Targets:
+class Programs:
     """Finds the program that a command starts."""
 
-    def __init__(self, project: Project, left: Set[Path], scripts: Mapping[Path, str]) -> None:
-        """`left` has the files left on Horovod, and `scripts` the text of each shell script."""
+    def __init__(
+        self, project: Project, left: Set[Path], scripts: Mapping[Path, str], on_lightning: bool
+    ) -> None:
+        """`left` has the files left on Horovod, and `scripts` the text of each shell script.
+
+        `on_lightning` says that the project's Lightning programs are ported too.
+        """
+        self._libraries = LIGHTNING if on_lightning else set()
+        launcher = project.target.launcher
+        # With no code that the target serves, an unknown program is like those that are left.
+        unserved = (p.name for p in sorted(left) if project.surveys[p].imports_horovod)
+        is_served = project.uses_horovod or not project.target.is_installed
+        self._unserved = None if is_served else next(unserved, None)
         self._project, self._left, self._scripts = project, left, scripts
         # A script with a launcher of its own starts ranks, and is not one.
         self._wrappers = {
-            path: "" if ANY_LAUNCHER.search(code) or "bpslaunch" in code else code
+            path: "" if ANY_LAUNCHER.search(code) or launcher.is_in(code) else code
             for path, text in scripts.items()
             for code in [re.sub(r"(?m)(^|\s)#.*", "", text)]
         }
@@ -45,10 +57,10 @@ class Targets:
         self._by_name = defaultdict[str, list[Path]](list)
         for path in (*modules, *scripts):
             self._by_name[path.name].append(path)
-        self._program = cache(self._program_of)
+        self._uses = cache(self._uses_of)
         self._serves_others = cache(self._wraps_only_other_programs)
 
-    def of(self, script: Path, command: str) -> Target:
+    def of(self, script: Path, command: str) -> Program:
         """Return what is known of the program that `command`, in the file `script`, starts.
 
         Callers need this because mpirun also starts programs that have nothing to do with Horovod.
@@ -57,17 +69,17 @@ class Targets:
         wrapper = next(
             (p.name for p in files if RUNS_AN_IMAGE.search(self._wrappers.get(p, ""))), None
         )
-        programs = [self._program(path) for path in files if path not in self._wrappers]
+        programs = [self._uses(path) for path in files if path not in self._wrappers]
         if programs:
             is_horovod = any(uses for uses, _ in programs)
             left = next((left for _, left in programs if left), None)
-            return Target(is_horovod, is_horovod, is_horovod, left, wrapper)
+            return Program(is_horovod, is_horovod, is_horovod, left, wrapper)
         uses_horovod = self._project.uses_horovod and not self._serves_others(script)
         is_python = bool(re.search(r"python|\.py\b", command, re.I))
         is_indirect = bool(re.search(r"\$|\.sh\b", command)) and uses_horovod
         is_binary = re.search(r"(?<!\S)\./[\w/-]+(?!\S)", command)
         may_be = is_python or (is_indirect and not is_binary)
-        return Target(False, may_be, may_be and uses_horovod, wrapper=wrapper)
+        return Program(False, may_be, may_be and uses_horovod, self._unserved, wrapper)
 
     def files(self, script: Path, command: str) -> list[Path]:
         """Return the programs that a command names, and those that its wrapper scripts name."""
@@ -96,7 +108,7 @@ class Targets:
             if wrapper in files
         ]
         return bool(calls) and all(
-            programs and not any(self._program(each)[0] for each in programs) for programs in calls
+            programs and not any(self._uses(each)[0] for each in programs) for programs in calls
         )
 
     def _find(self, script: Path, name: str) -> list[Path]:
@@ -109,9 +121,10 @@ class Targets:
         same_ending = [path for path in same_name if path.parts[-len(parts) :] == parts]
         return same_ending if same_ending or name.endswith("/__main__.py") else same_name
 
-    def _program_of(self, path: Path) -> tuple[bool, str | None]:
-        """Return whether a program uses Horovod or BytePS, and a file of it left on Horovod."""
+    def _uses_of(self, path: Path) -> tuple[bool, str | None]:
+        """Return whether a program uses Horovod or the target, and a file of it that is left."""
         reach = [self._project.surveys[each] for each in self._project.reach(path)]
         left = sorted(each.file.path.name for each in reach if each.file.path in self._left)
-        uses = bool(left) or any(each.imports_horovod or each.on_byteps for each in reach)
-        return uses, left[0] if left else None
+        uses = bool(left) or any(each.imports_horovod or each.on_target for each in reach)
+        loaded = {line.module[0] for each in reach for line in each.imports if line.module}
+        return uses or bool(loaded & self._libraries), left[0] if left else None
