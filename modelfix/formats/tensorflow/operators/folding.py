@@ -136,7 +136,7 @@ def _repeated(onnx: Builder, stated: Any, shape: tuple[int, ...]) -> Tensor:
     except ValueError:
         raise Unsupported("it is a large constant, of which the file holds only a part") from None
     if not isinstance(value, Tensor):
-        raise Unsupported("it is a large complex constant")
+        raise Unsupported(f"it is a large constant of {value.kind}")
     return value.expand(shape)
 
 

@@ -10,6 +10,7 @@ from modelfix.export.builder import Builder
 from modelfix.export.functions import arange, concat, gather
 from modelfix.export.sizes import Dim, Shape, larger, smaller
 from modelfix.export.tensor import Tensor, Unsupported
+from modelfix.formats.tensorflow.operators.rows import filled
 from modelfix.formats.tensorflow.operators.values import PLAIN_TYPES, Composite, dims
 
 # What the graph states of the elements' shape: None for an unknown size, or for an unknown rank.
@@ -23,6 +24,7 @@ class TensorList(Composite):
     `items` stacks them, and is None until the first is written. An element that was never written
     is zeros. If the elements may differ in shape, each is padded with zeros to the largest, and
     `shapes` has its own shape in a row. A list that `grows` gets longer by a write past its end.
+    A list of variants holds the rows of a ragged tensor, and takes their type when it gets one.
     """
 
     kind = "a list of tensors"
@@ -36,7 +38,7 @@ class TensorList(Composite):
     grows: bool = False
 
     def __post_init__(self) -> None:
-        if self.dtype not in PLAIN_TYPES:
+        if self.dtype not in (*PLAIN_TYPES, "variant"):
             raise Unsupported(f"a list of {self.dtype} is not exported")
 
     def parts(self) -> list[Tensor]:
@@ -57,14 +59,16 @@ class TensorList(Composite):
                 raise Unsupported("a list changes its length before anything is written to it")
             return self
         element = [size if is_visible(size) else 0 for size in other.items.shape[1:]]
-        joined = self if self.items else self.holding(self.zeros((self.length, *element)))
+        joined = self if self.items else self.holding(other.zeros((self.length, *element)))
         return joined._uneven() if other.shapes else joined
 
     def holding(self, items: Tensor) -> TensorList:
         """Return a list like this one whose elements are the rows of `items`."""
-        return replace(self, length=items.shape[0], items=items, shapes=None)
+        return replace(self, dtype=items.dtype, length=items.shape[0], items=items, shapes=None)
 
     def zeros(self, shape: Sequence[Dim]) -> Tensor:
+        if self.dtype == "variant":
+            raise Unsupported("it reads a list before a write has told the type of its elements")
         return self.onnx.constant(b"" if self.dtype == "str" else 0, self.dtype).expand(shape)
 
     def stating(self, stated: Stated) -> TensorList:
@@ -153,7 +157,7 @@ class TensorList(Composite):
 
     def _with_room_for(self, rows: Tensor) -> tuple[TensorList, list[Tensor]]:
         """Return this list and new rows with elements of one size. The rows come as parts."""
-        this = self if self.items else self.holding(self.zeros(rows.with_size(0, self.length)))
+        this = self if self.items else self.holding(filled(rows, rows.with_size(0, self.length)))
         assert this.items
         if this.items.rank != rows.rank:
             raise Unsupported("the elements of a list differ in rank")

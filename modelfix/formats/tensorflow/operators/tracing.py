@@ -20,6 +20,7 @@ from modelfix.formats.tensorflow.operators.folding import Folder, symbolic
 from modelfix.formats.tensorflow.operators.registry import Argument, Lowering, grouped
 from modelfix.formats.tensorflow.operators.values import (
     PLAIN_TYPES,
+    Bfloat16,
     Complex,
     Composite,
     Operand,
@@ -185,6 +186,9 @@ class Tracer:
         """Return the outputs of the first lowering that covers the node."""
         if not self._bound(node):
             raise NoLowering
+        may_round = node.op == "Cast" or any(isinstance(x, Bfloat16) for x in inputs)
+        if may_round and not node.subgraphs:
+            inputs = [x.wide if isinstance(x, Bfloat16) else x for x in inputs]
         arguments, errors = grouped(node, inputs), []
         for lowering, keywords in self._bound(node):
             if not lowering.takes(arguments):
@@ -205,7 +209,7 @@ class Tracer:
                 keywords = keywords | {"readers": partial(self._readers_of, trace.scopes[-1][0])}
             outputs = _apply(trace.onnx, lowering, converted, keywords)
             if outputs is not None:
-                return outputs
+                return _rounded(node, outputs) if may_round else outputs
         strange = next((x.kind for x in inputs if isinstance(x, Composite)), "these inputs")
         raise errors[-1] if errors else Unsupported(f"it is not lowered for {strange}")
 
@@ -257,6 +261,16 @@ def _apply(
     if result is None:
         return None
     return [result] if isinstance(result, Tensor | Composite) else [*result]
+
+
+def _rounded(node: Node, outputs: list[Operand]) -> list[Operand]:
+    """Return a node's outputs, of which those that TensorFlow has in bfloat16 are rounded."""
+    return [
+        Bfloat16.rounded(x)
+        if isinstance(x, Tensor) and type_of(Value(node, port)).name == "bfloat16"
+        else x
+        for port, x in enumerate(outputs)
+    ]
 
 
 def _is_complex(argument: Argument) -> bool:

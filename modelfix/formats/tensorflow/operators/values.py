@@ -71,15 +71,42 @@ class Complex(Composite):
         return Complex(real, imag)
 
 
+@dataclass(frozen=True)
+class Bfloat16(Composite):
+    """A bfloat16 tensor, held in float32, since onnxruntime has few kernels for the type.
+
+    Lowerings are given the `wide` tensor, and their results are rounded.
+    """
+
+    kind = "bfloat16"
+
+    wide: Tensor
+
+    @classmethod
+    def rounded(cls, x: Tensor) -> Bfloat16:
+        """Return a float32 tensor at the nearest bfloat16 values."""
+        return cls(x.apply("Cast", dtype="bfloat16", to="bfloat16").cast("float32"))
+
+    def parts(self) -> list[Tensor]:
+        return [self.wide]
+
+    def with_parts(self, parts: Sequence[Tensor]) -> Bfloat16:
+        return Bfloat16(*parts)
+
+
 Operand: TypeAlias = Tensor | Composite
 
 
-def stored(onnx: Builder, array: Array) -> Tensor | Complex:
+def stored(onnx: Builder, array: Array) -> Tensor | Complex | Bfloat16:
     """Return an array as a constant. A large one becomes a weight, which has no size limit."""
     if array.dtype.kind == "c":
         real, imag = (stored(onnx, part) for part in (array.real, array.imag))
         assert isinstance(real, Tensor) and isinstance(imag, Tensor)
         return Complex(real, imag)
+    if array.dtype.name == "bfloat16":
+        wide = stored(onnx, array.astype("float32"))
+        assert isinstance(wide, Tensor)
+        return Bfloat16(wide)
     if array.dtype.kind in "OSU":
         return onnx.constant(array, "str")
     if array.dtype.name not in PLAIN_TYPES:

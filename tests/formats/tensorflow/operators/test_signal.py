@@ -30,6 +30,7 @@ def test_complex_arithmetic(dtype):
             tf.cast(x, tf.int32),
         ]
         unary = tf.math.conj, tf.square, tf.math.reciprocal, tf.sign, tf.exp, tf.sqrt, tf.math.rsqrt
+        unary += (tf.cos, tf.sin) if dtype == "float32" else ()
         return [
             *(x + y, x - y, x * y, x / y, -x, x * (2 - 1j), tf.equal(x, x), tf.not_equal(x, y)),
             *(function(x) for function in (*unary, tf.zeros_like, tf.ones_like, tf.linalg.adjoint)),

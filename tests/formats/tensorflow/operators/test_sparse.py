@@ -109,3 +109,36 @@ def test_ragged_operators():
 def test_ragged_range(dtype):
     bounds = [np.array(each, dtype) for each in ([0, 5, 3, 9], [3, 5, -4, 2], [2, 1, -3, 1])]
     check(lambda a, b, step: [tf.ragged.range(a, b, step), tf.ragged.range(b)], *bounds)
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3)])
+def test_sets(shape):
+    def build(a, b):
+        differences = [tf.sets.difference(a, b, aminusb) for aminusb in (True, False)]
+        return tf.sets.union(a, b), tf.sets.intersection(a, b), differences
+
+    a, b = ints(*shape, 5, low=-3, high=4), ints(*shape, 3, low=-3, high=4)
+    check(build, a, b, also=[(a, b + 100), (a, a)])
+
+
+def test_mapping_over_the_rows_of_a_ragged_tensor():
+    def build(values, lengths):
+        ragged = tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+        spec = tf.RaggedTensorSpec([None, 2], ragged_rank=0)
+        return [
+            tf.map_fn(lambda row: tf.cumsum(row)[::-1], ragged),
+            tf.map_fn(lambda row: row[row[:, 0] > 0], ragged, fn_output_signature=spec),
+            tf.map_fn(lambda row: tf.reduce_sum(row, 0), ragged, fn_output_signature=tf.float32),
+        ]
+
+    others = [(floats(2, 2), np.int32([0, 0, 2]))]
+    check(build, floats(7, 2), np.int32([3, 0, 1, 3]), free=[[0], [0]], also=others)
+
+
+def test_mapping_a_dense_tensor_to_ragged_rows():
+    spec = tf.RaggedTensorSpec([None], tf.int64, ragged_rank=0)
+    check(
+        lambda x: tf.map_fn(lambda row: tf.where(row > 0)[:, 0], x, fn_output_signature=spec),
+        floats(4, 5),
+        also=[(-np.ones((2, 3), "float32"),)],
+    )

@@ -89,3 +89,9 @@ def test_one_bucket_needs_no_hash():
 
     check(build, TEXTS)
     assert "hash function" in refused(lambda x: strings.to_hash_bucket(x, 2), TEXTS)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+def test_reading_numbers(dtype):
+    texts = ["0", "-3", " 2 ", "010", "+7", *(["1.5", ".5", "-2e-3"] if "float" in dtype else [])]
+    check(lambda x: strings.to_number(x, dtype), np.array(texts))

@@ -103,6 +103,14 @@ def exp(onnx: Builder, x: Complex) -> Complex:
     return Complex(size * x.imag.apply("Cos"), size * x.imag.apply("Sin"))
 
 
+@lowers("Cos", "Sin")
+def circular(onnx: Builder, x: Complex, *, op: str) -> Complex:
+    """Not for complex128."""
+    cos, sin = x.real.apply("Cos"), x.real.apply("Sin")
+    value, slope = (cos, -sin) if op == "Cos" else (sin, cos)
+    return Complex(value * x.imag.apply("Cosh"), slope * x.imag.apply("Sinh"))
+
+
 @lowers("Log")
 def log(onnx: Builder, x: Complex) -> Complex:
     """Not for complex128."""

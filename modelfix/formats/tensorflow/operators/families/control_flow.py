@@ -12,7 +12,7 @@ from modelfix.formats.tensorflow.graph.calls import outer_values
 from modelfix.formats.tensorflow.graph.constants import Constants
 from modelfix.formats.tensorflow.graph.kinds import kinds
 from modelfix.formats.tensorflow.graph.native import arguments_of
-from modelfix.formats.tensorflow.graph.nodes import attribute
+from modelfix.formats.tensorflow.graph.nodes import attribute, type_of
 from modelfix.formats.tensorflow.graph.variables import behind_identities
 from modelfix.formats.tensorflow.operators.bodies import Stepped, Visible, branch, loop
 from modelfix.formats.tensorflow.operators.lists import Appended, TensorList
@@ -72,7 +72,7 @@ def while_(
     unchanged = outer_values(Graph([node], []))
     changing = [port for port in range(len(inputs)) if Value(node, port) not in unchanged]
     writes = {port: write for port in changing if (write := _appending(node, port, inputs))}
-    even = {p for p in writes if all(each.op in _STACKING for each in readers(Value(node, p)))}
+    even = {p for p in writes if all(map(_needs_one_shape, readers(Value(node, p))))}
     starts = _truth(subgraphs[1](inputs)[0])
     while True:
         try:
@@ -110,6 +110,11 @@ def _looped(
     for (port, write), rows in zip(writes.items(), stacks, strict=True):
         outputs[port] = with_rows(inputs[port], rows, write)
     return merged(outputs)
+
+
+def _needs_one_shape(reader: Node) -> bool:
+    """Return whether a list's reader stacks it. Rows that are encoded as variants may differ."""
+    return reader.op in _STACKING and type_of(Value(reader)).name != "variant"
 
 
 def _truth(x: Operand) -> Tensor:

@@ -14,6 +14,8 @@ from modelfix.formats.tensorflow.operators.registry import Ints, lowers
 WHITESPACE = b" \t\n\v\f\r"
 # What follows the last piece of a text, in place of a byte.
 END = -1
+# Sample inputs for text that is read as a number.
+_INTEGERS, _FRACTIONS = ("0", "1", "-3", " 2 ", "010"), ("0.25", "-1.5", ".5", "2e-1")
 # A character that stands for itself in a pattern, in Python as in RE2.
 _ESCAPED = r"\\[!-/:-@\[-`{-~ tnrfv]"
 _LITERAL = re.compile(rf"(?:[^\\.^$*+?()\[\]{{}}|]|{_ESCAPED})+")
@@ -238,3 +240,12 @@ def as_string(
     if x.is_float or x.dtype == "bool":
         raise Unsupported(f"ONNX writes {x.dtype} in another way")
     return x.cast("str")
+
+
+@lowers("StringToNumber")
+def to_number(
+    onnx: Builder, x: Tensor, *, out_type: Literal["float32", "float64", "int32", "int64"]
+) -> Tensor:
+    """Where TensorFlow rejects a text, onnxruntime may read the number that it starts with."""
+    onnx.looked_up(x, [*_INTEGERS, *(_FRACTIONS if out_type.startswith("float") else ())])
+    return x.cast(out_type)

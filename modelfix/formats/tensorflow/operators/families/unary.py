@@ -94,6 +94,8 @@ def logical_not(onnx: Builder, x: Tensor) -> Tensor:
 @lowers("Cast")
 def cast(onnx: Builder, x: Tensor, *, DstT: str, Truncate: bool) -> Tensor:
     """`Truncate` is not covered between floats."""
+    if DstT == "bfloat16" and not Truncate:
+        return x.cast("float32")  # The tracer rounds it, as it does every bfloat16 result.
     if DstT not in PLAIN_TYPES or "str" in (DstT, x.dtype):
         raise Unsupported(f"a cast from {x.dtype} to {DstT} is not exported")
     if Truncate and x.is_float and DstT.startswith("float") and DstT < x.dtype:
