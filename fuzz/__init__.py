@@ -1,7 +1,8 @@
-"""Coverage-guided fuzzing of the parsers that modelfix has of its own. Not part of CI.
+"""Fuzzing of the parsers that modelfix has of its own.
 
-    pip install atheris
-    python -m fuzz TARGET [CORPUS] [-max_total_time=120]
+    python -m fuzz [TARGET...] [--runs 1000] [--seed 0]
+    pip install atheris && python -m fuzz.guided TARGET [CORPUS] [-max_total_time=120]
 
-A finding is saved as `crash-<hash>`. Mend it, and keep it as a test beside the parser's others.
+The first is seeded, and the default tests run its first cases. The second is coverage-guided.
+Mend a finding, and keep it as a test beside the parser's others.
 """

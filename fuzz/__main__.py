@@ -1,33 +1,32 @@
-"""Run one target under atheris, in a scratch folder. Further arguments go to libFuzzer."""
+"""Run seeded cases of some targets, and print each kind of failure once."""
 
+import argparse
 import sys
-import tempfile
-from importlib import import_module
-from pathlib import Path
+from contextlib import closing
 
-import atheris
-
-TARGETS = ("symbol_text", "symbol_edits", "params", "flags", "onnx_wire")
+from fuzz.cases import Runner
+from fuzz.targets import NAMES
 
 
-def main() -> None:
-    if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
-        sys.exit(f"usage: python -m fuzz {{{','.join(TARGETS)}}} [libFuzzer's arguments]")
-    with atheris.instrument_imports(include=["modelfix"]):
-        target = import_module(f"fuzz.{sys.argv[1]}")
-        # modelfix imports these on first use, which would be too late to instrument them.
-        for module in ("modelfix.pipeline", "modelfix.formats.mxnet.operators"):
-            import_module(module)
-    with tempfile.TemporaryDirectory(prefix="modelfix-fuzz-") as name:
-        seeds, work = Path(name, "seeds"), Path(name, "work")
-        seeds.mkdir()
-        work.mkdir()
-        for number, seed in enumerate(target.SEEDS):
-            (seeds / str(number)).write_bytes(seed)
-        arguments = [sys.argv[0], "-timeout=20", *sys.argv[2:], str(seeds)]
-        atheris.Setup(arguments, lambda data: target.attempt(data, work))
-        atheris.Fuzz()
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
+    parser.add_argument("targets", nargs="*", help=f"Default: all of {', '.join(NAMES)}.")
+    parser.add_argument("--runs", type=int, default=1000, help="The cases for each target.")
+    parser.add_argument("--seed", type=int, default=0, help="The first case. Each has a number.")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.targets if name not in NAMES]:
+        parser.error(f"there is no target {unknown[0]}")
+    seeds, causes = range(arguments.seed, arguments.seed + arguments.runs), set()
+    with closing(Runner()) as runner:
+        for name in arguments.targets or NAMES:
+            count = 0
+            for count, failure in enumerate(runner.failures(name, seeds), 1):  # noqa: B007
+                if (name, failure.cause) not in causes:
+                    print(f"{failure}\n", flush=True)
+                causes.add((name, failure.cause))
+            print(f"{name}: {count:,} of {len(seeds):,} cases failed", flush=True)
+    return int(bool(causes))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

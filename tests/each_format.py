@@ -57,7 +57,7 @@ _WRITERS = {
     "saved model": _saved_model,
     "keras": _keras,
 }
-KINDS = [*_WRITERS][:-1]
+KINDS = [*_WRITERS]
 
 
 def sound_model(kind, folder="model"):

@@ -4,10 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import modelfix
-from modelfix.core.faults import INTERNAL_ERROR
+from fuzz.support import SAMPLES, require_foreseen
 from modelfix.core.flags import parse_constants, parse_pairs
 
-MODEL = Path(__file__).parents[1] / "samples/model.json"
 SEEDS = [
     *(
         b"idata0=N,3,H,64:float32",
@@ -29,7 +28,7 @@ def attempt(data: bytes, folder: Path) -> None:
 
     with suppress(modelfix.UsageError):
         (report,) = modelfix.check(
-            MODEL,
+            SAMPLES / "model.json",
             inputs=given("i"),
             outputs=given("o"),
             constants=parse_constants(given("s")),
@@ -37,6 +36,6 @@ def attempt(data: bytes, folder: Path) -> None:
             rename_keys=parse_pairs("--rename-key", given("k")),
             prefix="".join(given("p")),
             ignore=given("x"),
+            debug=True,
         ).models
-        codes = {finding.code for finding in report.findings}
-        assert INTERNAL_ERROR.code not in codes, report.findings
+        require_foreseen(report.findings)

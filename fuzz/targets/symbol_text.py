@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from fuzz.support import SAMPLES
 from modelfix.core.findings import Refusal
 from modelfix.formats.mxnet.importer.symbol import read_symbol
 from modelfix.formats.mxnet.importer.symbol_writer import symbol_bytes
 
 SEEDS = [
-    (Path(__file__).parents[1] / "samples/twins-symbol.json").read_bytes(),
+    (SAMPLES / "twins-symbol.json").read_bytes(),
     b'{"nodes":[{"op":"null","name":"x"},{"op":"BatchNorm","name":"b","param":{"eps":"1"},'
     b'"inputs":[[0,0],[0,0],[0,0]],"control_deps":[0]}],"heads":[[1,0]]}',
     b'{"nodes":[{"op":"_cond","name":"\\u00e9","attr":{"a":"\\ud83d\\ude00"},"subgraphs":[{"nodes":'
