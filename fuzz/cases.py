@@ -11,6 +11,7 @@ from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
 
+from fuzz.edits import random_edits
 from fuzz.mutations import mutated
 from modelfix.core.interface import Progress
 from modelfix.core.memory import GIB, capped
@@ -19,7 +20,6 @@ from modelfix.core.processes import ChildLost, Workers, traceback_of
 MEMORY_BYTES = 2 * GIB
 # The first case of a target may have to import TensorFlow.
 SECONDS = 90
-RANDOM_BYTES = 25
 
 
 class Failure(NamedTuple):
@@ -63,7 +63,7 @@ def case(target: str, seed: int) -> bytes:
     random = Random(f"{target} {seed}")
     if seeds := import_module(f"fuzz.targets.{target}").SEEDS:
         return mutated(random.choice(seeds), random)
-    return random.randbytes(random.randrange(RANDOM_BYTES) + 1)
+    return random_edits(random)
 
 
 def attempt(target: str, data: bytes) -> None:

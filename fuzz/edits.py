@@ -1,9 +1,10 @@
-"""Read bytes as edits to a document. Byte mutations seldom get past a parser of JSON or protobuf."""
+"""Read bytes as edits to a document. Mutated bytes seldom parse as JSON or protobuf."""
 
 import copy
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from random import Random
 from typing import Any
 
 MOST_EDITS = 6
@@ -14,6 +15,11 @@ VALUES: list[Any] = [
 ]
 _NUMBERS = [-(2**31), -2, -1, 0, 1, 2, 3, 7, 16, 2**20, 2**31 - 1, 2**40]
 _TEXTS = ["", ":", "^", "a:b", "a:-1", "a:99", "..", "/", "\0", "²"]
+
+
+def random_edits(random: Random) -> bytes:
+    """Return the bytes of some edits. Most cases get one, since the first fault hides the rest."""
+    return random.randbytes(1 + 4 * random.choice([1, 1, 1, 2, 3, MOST_EDITS]))
 
 
 def edits_in(data: bytes) -> Iterator[tuple[int, int, int]]:

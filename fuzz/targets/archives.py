@@ -32,12 +32,8 @@ def _tar(format: int) -> bytes:
 
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _TARS = [_tar(tarfile.GNU_FORMAT), _tar(tarfile.PAX_FORMAT)]
-SEEDS = [
-    *map(_zip, _METHODS),
-    *_TARS * 2,
-    gzip.compress(_TARS[0], mtime=0),
-    lzma.compress(_TARS[1]),
-]
+_COMPRESSED = [gzip.compress(_TARS[0], mtime=0), lzma.compress(_TARS[1])]
+SEEDS = [*map(_zip, _METHODS), *_TARS * 2, *_COMPRESSED]
 
 
 def attempt(data: bytes, folder: Path) -> None:

@@ -336,12 +336,25 @@ def keras_bytes(size):
     return _sparse_file("model.json", b'{"class_name": "Sequential", ', size)
 
 
-def keras_zipped_bytes(size):
+def _keras_zip(further):
+    """Write a `.keras` zip with further members, which claim these sizes."""
     with zipfile.ZipFile("model.keras", "w") as archive:
-        archive.writestr("metadata.json", "{}")
-        archive.writestr("config.json", "{}")
-        archive.getinfo("config.json").file_size = size
+        for name, size in ({"metadata.json": 0, "config.json": 0} | further).items():
+            archive.writestr(name, "")
+            archive.getinfo(name).file_size = size
     return "model.keras"
+
+
+def keras_zipped_bytes(size):
+    return _keras_zip({"config.json": size})
+
+
+def keras_members(count):
+    return _keras_zip({f"assets/{number}": 0 for number in range(count - 2)})
+
+
+def keras_unpacked_bytes(size):
+    return _keras_zip({"model.weights.h5": size})
 
 
 def _keras(architecture):
@@ -361,15 +374,72 @@ def keras_levels(count):
     return _keras(architecture)
 
 
+def keras_doubling(levels):
+    """Write models that each hold the one before, and call it twice."""
+    inner = {"class_name": "ReLU", "config": {"name": "inner"}}
+    for _ in range(levels):
+        first = 1 if inner["class_name"] == "Functional" else 0
+        fed = {"class_name": "InputLayer", "config": {"name": "x", "batch_input_shape": [None, 3]}}
+        calls = [[["x", 0, 0, {}]], [["inner", first, 0, {}]]]
+        config = {
+            "name": "inner",
+            "layers": [fed, inner | {"inbound_nodes": calls}],
+            "input_layers": [["x", 0, 0]],
+            "output_layers": [["inner", first + 1, 0]],
+        }
+        inner = {"class_name": "Functional", "config": config}
+    return _keras(keras_architecture(inner))
+
+
+def keras_wrappers(levels):
+    """Write Bidirectionals inside each other. Each stands for two copies of what it holds."""
+    inner = {"class_name": "ReLU", "config": {"name": "inner"}}
+    for _ in range(levels):
+        inner = {"class_name": "Bidirectional", "config": {"name": "both", "layer": inner}}
+    return _keras(keras_architecture(inner))
+
+
+def keras_called_nodes(count):
+    """Write a model that calls another a thousand times, or so, and has `count` nodes in line."""
+    calls, plain = divmod(count - 1, 1001)  # The input is a node, and so is each call.
+    relu = {"class_name": "ReLU", "config": {}}
+    fed, inner = keras_architecture()["config"]["layers"][0], keras_architecture(*[relu] * 1000)
+    read = [[["x", 0, 0, {}]]]
+    layers = [fed, inner | {"inbound_nodes": read * calls}]
+    layers.append(relu | {"name": "plain", "inbound_nodes": read * plain})
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": [["model", 1, 0]]}
+    return _keras({"class_name": "Functional", "config": {"layers": layers, **ends}})
+
+
+def keras_attribute_bytes(size):
+    import h5py
+
+    with h5py.File("model.h5", "w") as file:
+        file.attrs["model_config"] = "{".ljust(size)
+    return "model.h5"
+
+
+def keras_folder_loop():
+    """Write weights of Keras 3 in which a folder holds itself, twice."""
+    import h5py
+
+    path, weights = sound_model("keras")
+    with h5py.File(weights, "w") as file:
+        file.create_group("vars")
+        file["layers/a"] = file["layers/b"] = file.create_group("layers")
+    return path
+
+
 def keras_weights(count):
     import h5py
     import numpy as np
 
     path, weights = sound_model("keras")
+    layers, each = _factors(count)
     with h5py.File(weights, "w", libver="latest") as file:
-        file.attrs.update(layer_names=["fc"], backend="tensorflow", keras_version="2.13.1")
+        file.attrs.update(layer_names=["fc"] * layers, backend="tensorflow", keras_version="2.13.1")
         file["fc/w"] = np.ones((3, 2), "float32")
-        file["fc"].attrs["weight_names"] = np.full(count, b"w")
+        file["fc"].attrs["weight_names"] = np.full(each, b"w")
     return path
 
 

@@ -13,20 +13,28 @@ from tests.capped import COMMANDS, assert_refused, capped, errors_of
 from tests.core import past_limits as past
 from tests.onnx_support import write
 
-# A file that really holds a million entries takes seconds to read.
+# A file that really holds so much takes seconds to read.
 SLOW = {
     past.onnx_nodes,
     past.onnx_weights,
     past.tensorflow_nodes,
     past.tensorflow_weights,
-    past.keras_weights,
+    past.keras_attribute_bytes,
+    past.keras_members,
 }
 WRITERS = {
-    limits.GRAPH_TEXT_BYTES: [past.mxnet_bytes, past.keras_bytes, past.keras_zipped_bytes],
+    limits.GRAPH_TEXT_BYTES: [
+        past.mxnet_bytes,
+        past.keras_bytes,
+        past.keras_zipped_bytes,
+        past.keras_attribute_bytes,
+    ],
+    limits.ARCHIVE_MEMBERS: [past.keras_members],
+    limits.ARCHIVE_BYTES: [past.keras_unpacked_bytes],
     limits.PROTOBUF_BYTES: [past.onnx_bytes, past.tensorflow_bytes],
     limits.NODES: [
         *(past.mxnet_nodes, past.onnx_nodes, past.tensorflow_nodes, past.keras_nodes),
-        *(past.onnx_inlined_nodes, past.tensorflow_inlined_nodes),
+        *(past.onnx_inlined_nodes, past.tensorflow_inlined_nodes, past.keras_called_nodes),
     ],
     limits.NESTING: [
         past.mxnet_levels,
@@ -50,12 +58,7 @@ WRITERS = {
 }
 # These have their tests below, and in tests/running/test_archives.py.
 OF_DATA = {limits.DATA_BYTES, limits.DATA_VALUES, limits.SAMPLE_VALUES}
-OF_ARCHIVES = {
-    limits.ARCHIVE_MEMBERS,
-    limits.ARCHIVE_BYTES,
-    limits.ARCHIVE_DEPTH,
-    limits.TAR_HEADER_BYTES,
-}
+OF_ARCHIVES = {limits.ARCHIVE_DEPTH, limits.TAR_HEADER_BYTES}
 
 
 def one_past(limit):
@@ -99,6 +102,15 @@ def test_onnx_levels_that_protobuf_cannot_read():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_functions_that_each_call_the_one_before_twice(command):
     assert_refused(command, past.onnx_doubling(25), "broken-graph", "inlined, has 50,331,647 nodes")
+
+
+@pytest.mark.parametrize("writer", [past.keras_doubling, past.keras_wrappers])
+def test_keras_layers_that_each_hold_the_one_before_twice(writer):
+    assert_refused("check", writer(25), "broken-graph", "nodes, and the limit is 1,000,000")
+
+
+def test_a_folder_of_keras_weights_that_holds_itself():
+    assert_refused("check", past.keras_folder_loop(), "broken-weights", "a link in place of layers")
 
 
 @pytest.mark.parametrize("writer", [past.onnx_recursion, past.tensorflow_recursion])
