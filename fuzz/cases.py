@@ -73,10 +73,9 @@ def attempt(target: str, data: bytes) -> None:
 
 
 def _report(job: tuple[str, int], progress: Progress) -> str | None:
-    data = case(*job)
     try:
         with capped(MEMORY_BYTES):
-            attempt(job[0], data)
+            attempt(job[0], case(*job))
     except Exception as error:
         return traceback_of(error)
     return None

@@ -203,7 +203,7 @@ class Run:
         except OSError as error:
             self.findings += faults.cannot_write(error).findings
         except MemoryError as error:
-            why = f"MemoryError: {error}"
+            why = str(error) or None
             self.findings += faults.out_of_memory(self.options.memory_limit, why).findings
         except Exception as error:
             message = f"{type(error).__name__}: {error}\n{debug_advice(error, self.options.debug)}"

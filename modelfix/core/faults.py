@@ -371,8 +371,8 @@ def out_of_memory(limit: float, refusal: str | None = None) -> Refusal:
         message = f"the model needed more memory than {allowed}\nRaise that, or"
     else:
         message = (
-            f"the model asked for more memory than the system gives, whatever {allowed} allow\n"
-            f"{refusal:.400}\nUse a larger machine, or"
+            f"the model asked for more memory than {allowed}, or than the system gives\n"
+            f"{refusal:.400}\nRaise that, use a larger machine, or"
         )
     return Refusal(OUT_OF_MEMORY.unfixed(f"{message} give smaller sizes with --input"))
 

@@ -1,4 +1,4 @@
-"""Apply the limits to a graph as it would be with its functions inlined, without inlining them.
+"""Apply the limits to a graph as it would be with its {parts} inlined, without inlining them.
 
 A few functions that each call the one before twice stand for more nodes than memory holds.
 """
@@ -37,7 +37,9 @@ class _Inlined(NamedTuple):
     depth: int
 
 
-def check_inlined(main: Body[Key], body_of: Callable[[Key], Body[Key]], owner: str) -> None:
+def check_inlined(
+    main: Body[Key], body_of: Callable[[Key], Body[Key]], owner: str, parts: str = "functions"
+) -> None:
     """Raise `Refusal` if `main` would pass a limit once inlined, or a function calls itself."""
     bodies: dict[Key, Body[Key]] = {}
     pending = [key for key, _ in main.calls]

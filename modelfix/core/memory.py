@@ -23,9 +23,10 @@ _RESERVED_PER_CORE = 2**27
 
 # A container's limit, in versions 2 and 1 of Linux's control groups.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-# How onnxruntime, TensorFlow, MXNet, PyTorch and C++ itself say that they got no memory.
+# How onnxruntime, TensorFlow, MXNet, PyTorch, Python and C++ say that they got no memory.
 _REFUSED_ALLOCATION = re.compile(
     r"(?i)bad.alloc|failed to allocate (cpu )?memory|OOM when allocating|can't allocate memory"
+    r"|MemoryError"
 )
 # While this process is capped: the limits that it had before.
 _uncapped: list[tuple[int, int]] = []

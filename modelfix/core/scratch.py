@@ -4,15 +4,21 @@ Beside each folder is a lock file. Its owner locks it before the folder exists, 
 the lock with the process. So a folder whose lock is free belongs to no live run.
 """
 
+import atexit
 import os
 import re
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 _NAME = re.compile(r"modelfix-[0-9a-f]{16}")
+_PROCESS = ExitStack()
+atexit.register(_PROCESS.close)
+_JOB = ContextVar("job", default=_PROCESS)
 
 
 class Scratch:
@@ -32,6 +38,19 @@ class Scratch:
         """Remove the folder with all that is in it."""
         remove_scratch(self.path)
         self._lock.release()
+
+
+@contextmanager
+def one_job() -> Iterator[None]:
+    """When this context ends, remove the folders that `job_folder` gave in it."""
+    with ExitStack() as folders:
+        folders.callback(_JOB.reset, _JOB.set(folders))
+        yield
+
+
+def job_folder() -> Path:
+    """Return a new folder that lasts until the end of the job, or outside one, of the process."""
+    return _JOB.get().enter_context(closing(Scratch())).path
 
 
 def remove_scratch(folder: Path) -> None:

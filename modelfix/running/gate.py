@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from modelfix.core import faults
 from modelfix.core.findings import Finding, Refusal
@@ -13,6 +12,7 @@ from modelfix.core.options import Options
 from modelfix.core.processes import debug_advice
 from modelfix.core.python_source import PythonSource, python_source
 from modelfix.core.results import Export, ModelReport
+from modelfix.core.scratch import job_folder
 from modelfix.core.weight_faults import weight_faults
 from modelfix.formats import ONNX
 from modelfix.formats.base import Format
@@ -63,8 +63,8 @@ class Gate(Run):
 
     def validate(self) -> ModelReport:
         """Validate the file, and return its report."""
-        with self._reporting(), TemporaryDirectory(prefix="modelfix-") as scratch:
-            self._try_export(Path(scratch))
+        with self._reporting():
+            self._try_export(job_folder())
         # An export that cannot run is explained better by its fault than by the runtime's message.
         if self.is_broken:
             self.findings = [f for f in self.findings if f.code != faults.INVALID_EXPORT.code]

@@ -10,6 +10,7 @@ from modelfix.core.memory import can_cap, capped
 from modelfix.core.options import Options
 from modelfix.core.processes import Workers
 from modelfix.core.results import Inspection
+from modelfix.core.scratch import one_job
 from modelfix.formats import format_of
 from modelfix.pipeline import Run
 from modelfix.running.archives import Archives
@@ -46,7 +47,8 @@ def _described(path: Path, options: Options, progress: Progress) -> Inspection:
 
 def _inspect(job: tuple[Path, Options], progress: Progress) -> Inspection:
     run = Run(*job, progress)
-    run.check()
-    if not run.model:
-        raise Refusal(*run.findings)
-    return run.format.inspect(run.model, run.inference, run.lowered)
+    with one_job():
+        run.check()
+        if not run.model:
+            raise Refusal(*run.findings)
+        return run.format.inspect(run.model, run.inference, run.lowered)

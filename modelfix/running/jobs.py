@@ -15,6 +15,7 @@ from modelfix.core.memory import can_cap, capped
 from modelfix.core.options import Options
 from modelfix.core.processes import ChildLost, ChildRaised, ChildTooLarge, Workers, debug_advice
 from modelfix.core.results import ModelReport
+from modelfix.core.scratch import one_job
 from modelfix.formats import format_of, model_name
 from modelfix.pipeline import Run
 from modelfix.running.archives import Archives
@@ -77,7 +78,7 @@ class Job:
 def perform(job: Job, progress: Progress) -> ModelReport:
     """Do a job in this process, and return its report."""
     started = time.monotonic()
-    with Archives(progress, job.unpacked) as archives:
+    with one_job(), Archives(progress, job.unpacked) as archives:
         try:
             run = Run(archives.local(job.path), archives.local_options(job.options), progress)
         except Refusal as refusal:

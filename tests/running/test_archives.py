@@ -82,7 +82,8 @@ def test_each_format_under_each_command(kind):
     assert contents("out") == contents("unpacked")
     member = str(archive / path.relative_to("model"))
     assert paths_of(modelfix.check(archive)) == [modelfix.inspect(archive).path] == [member]
-    assert gate(unpacked.files[-1], against=archive, effort=0).verdict == "verified"
+    (export,) = (name for name in unpacked.files if name.endswith(".onnx"))
+    assert gate(export, against=archive, effort=0).verdict == "verified"
 
 
 @pytest.mark.parametrize(

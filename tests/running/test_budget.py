@@ -1,18 +1,25 @@
 """`--max-memory`, with real processes. The system's cap on them is far above it."""
 
 import json
+import resource
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
+import numpy as np
 import pytest
 
 import modelfix
 from modelfix.core import memory
 from modelfix.core.options import Options
-from tests.capped import cap_memory
+from modelfix.running.jobs import Job
+from tests.capped import cap_memory, capped, errors_of
 from tests.core.past_limits import mxnet_operator
 from tests.onnx_support import dense, write
-from tests.processes import finish
+from tests.processes import finish, wait_for
 
 
 def hungry(name, values):
@@ -67,6 +74,49 @@ def test_reading_a_model_counts_too():
     code, (errors,) = outcomes("check", "model.json", "--max-memory", 0.1)
     assert code == 1
     assert_out_of_memory(errors, "0.1 GiB")
+
+
+def errors_in_this_process(call, *arguments, **options):
+    """Call the library on a machine of 0.5 GiB. Return the errors."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    with patch("modelfix.core.options.machine_bytes", lambda: 2**29):
+        errors = errors_of(call, *arguments, **options)
+    assert resource.getrlimit(resource.RLIMIT_DATA) == before
+    wait_for(lambda: threading.active_count() == 1, seconds=5)
+    return [f"{error.rule}: {error.message}" for error in errors]
+
+
+@pytest.mark.parametrize("command", ["check", "repair", "inspect"])
+def test_the_default_limit_holds_in_the_callers_process(command):
+    Path("model.json").write_text(
+        '{"nodes": [], "heads": [], "more": [' + "{}," * 15 * 10**6 + "0]}"
+    )
+    errors = capped(errors_in_this_process, command, "model.json")
+    assert_out_of_memory(errors, "0.375 GiB")
+
+
+def at_once(x):
+    return np.ones(2**30, "uint8")[: len(x) * 3].reshape(-1, 3)
+
+
+def bit_by_bit(x):
+    kept = []
+    while True:
+        kept.append(np.ones(2**20))
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize("source", [at_once, bit_by_bit])
+def test_a_function_that_runs_in_the_callers_process(source):
+    errors = capped(errors_in_this_process, "validate", dense(), against=source, max_memory=0.25)
+    assert_out_of_memory(errors, "0.25 GiB")
+
+
+def test_a_call_from_a_thread_gets_a_worker():
+    job = Job("check", Path("model.json"), Options())
+    with ThreadPoolExecutor() as threads:
+        assert threads.submit(lambda: job.needs_own_process).result()
+    assert not job.needs_own_process
 
 
 def test_the_default_follows_a_containers_limit(monkeypatch):

@@ -77,11 +77,16 @@ class _Reader:
         self.routes: dict[int, Route] = {}
         self.at = "its top"
         self._depth = 0
+        # How many copies the Bidirectionals around it will make of the layer that is being read.
+        self._copies = 1
+        self._layer_count = 0
 
     def layer(self, entry: dict[str, Any]) -> Layer:
         """Return the layer that an entry describes, with all that it holds."""
         self._depth += 1
         limits.NESTING.check(self._depth, "the model")
+        self._layer_count += self._copies
+        limits.NODES.check(self._layer_count - 1, "the model")
         kind, written = entry["class_name"], entry["config"]
         config: dict[str, Any] = {"layers": written} if isinstance(written, list) else dict(written)
         self.at = str(config.get("name", kind))
@@ -94,8 +99,11 @@ class _Reader:
             layer.config = {key: value for key, value in config.items() if key not in _WIRING}
         elif kind in _WRAPPERS:
             keys = [key for key in ("layer", "backward_layer", "cell") if config.get(key)]
+            copies = 2 if kind == "Bidirectional" and "backward_layer" not in keys else 1
+            self._copies *= copies
             layer.inner = {key: self.layer(config.pop(key)) for key in keys}
-            if kind == "Bidirectional" and "backward_layer" not in layer.inner:
+            self._copies //= copies
+            if copies > 1:
                 backward = layer.inner["backward_layer"] = copy.deepcopy(layer.inner["layer"])
                 backward.config["go_backwards"] = not backward.config.get("go_backwards")
         elif kind in ("StackedRNNCells", "Pipeline"):
@@ -154,6 +162,8 @@ class _Reader:
         entries = {str(e.get("name") or e["config"]["name"]): e for e in config["layers"]}
         if len(entries) < len(config["layers"]):
             raise _broken("two layers of a functional model have one name, so its wiring is lost")
+        count = sum(len(entry.get("inbound_nodes") or ()) for entry in entries.values())
+        limits.NODES.check(len(self.routes) + count, "the model")
         layers = {name: self.layer(entry) for name, entry in entries.items()}
         draft.layers += [each for each in layers.values() if each.class_name != "InputLayer"]
         calls = {

@@ -2,11 +2,10 @@
 
 import json
 import shutil
-import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from modelfix.core.faults import (
 from modelfix.core.files import impostor
 from modelfix.core.findings import Refusal, Rule
 from modelfix.core.links import refuse_foreign_links
-from modelfix.core.scratch import Scratch
+from modelfix.core.scratch import job_folder
 from modelfix.formats.keras.importer import locate
 from modelfix.formats.keras.importer.hdf5 import Hdf5
 
@@ -56,6 +55,7 @@ def read_documents(path: Path, params: Path | None) -> Documents:
             file = Hdf5(path, path.name)
             if not (text := file.text("", "model_config")):
                 raise _no_architecture(path)
+            limits.GRAPH_TEXT_BYTES.check(len(text), f"the architecture in {path.name}")
             architecture = _parsed(text, path.name)
             facts = {key: file.text("", key) for key in ("keras_version", "backend")}
             facts["training_config"] = file.text("", "training_config")
@@ -133,13 +133,10 @@ def _unpacked_weights(path: Path) -> Hdf5:
                 "Pass the weights with --params, or save the model again with model.save()"
             )
             raise Refusal(MISSING_WEIGHTS.unfixed(message))
-        with ExitStack() as stack:
-            copy = stack.enter_context(closing(Scratch())).path / _WEIGHTS_MEMBER
-            with archive.open(_WEIGHTS_MEMBER) as member, copy.open("wb") as file:
-                shutil.copyfileobj(member, file)
-            store = Hdf5(copy, f"{_WEIGHTS_MEMBER} in {path.name}")
-            weakref.finalize(store, stack.pop_all().close)  # The copy lives as long as its weights.
-    return store
+        copy = job_folder() / _WEIGHTS_MEMBER
+        with archive.open(_WEIGHTS_MEMBER) as member, copy.open("wb") as file:
+            shutil.copyfileobj(member, file)
+    return Hdf5(copy, f"{_WEIGHTS_MEMBER} in {path.name}")
 
 
 @contextmanager

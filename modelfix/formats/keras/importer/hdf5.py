@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 # What h5py raises for the faults that the HDF5 library finds.
-_DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
+_DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)
 # The HDF5 library would look for the code of any other filter in a folder of plugins.
 _BUILT_IN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}
 
@@ -30,6 +30,8 @@ class Hdf5:
         import h5py
 
         self.name = name
+        # The path of each group that was listed, by its place in the file.
+        self._listed: dict[int, str] = {}
         with self._reading():
             self._file = h5py.File(path, "r", locking=False)
 
@@ -41,7 +43,12 @@ class Hdf5:
         """Return the names in a group. An array, or a path that is not there, has none."""
         with self._reading():
             found = self._find(path)
-            return [*map(_text, found)] if hasattr(found, "keys") else []
+            if not hasattr(found, "keys"):
+                return []
+            # A group with two paths may hold itself, and a walk through it would never end.
+            if self._listed.setdefault(hash(found), path) != path:
+                raise self._link(path)
+            return [*map(_text, found)]
 
     def text(self, path: str, key: str) -> str | None:
         """Return a text attribute, or None if it is not there."""

@@ -65,10 +65,13 @@ def _groups(store: Hdf5) -> list[tuple[str, list[KerasWeight]]]:
             "Pass weights that Keras 1 or later saved, with --params"
         )
         raise Refusal(BROKEN_WEIGHTS.unfixed(message))
-    groups, missing = [], []
+    listing, count = [], 0
     for name in names:
         keys = store.names(f"{top}/{name}", "weight_names") or []
-        limits.WEIGHTS.check(len(keys), name)
+        listing.append((name, keys))
+        limits.WEIGHTS.check(count := count + len(keys), store.name)
+    groups, missing = [], []
+    for name, keys in listing:
         arrays = [store.weight(f"{top}/{name}/{key}", key) for key in keys]
         missing += [f"{key} of {name}" for key, a in zip(keys, arrays, strict=True) if not a]
         groups.append((name, [array for array in arrays if array]))

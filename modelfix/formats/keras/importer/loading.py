@@ -14,6 +14,7 @@ from modelfix.formats.keras.importer.documents import read_documents
 from modelfix.formats.keras.importer.keyed_weights import arrays_in, bind_keyed, is_keyed
 from modelfix.formats.keras.importer.listed_weights import bind_listed
 from modelfix.formats.keras.importer.releases import recorded_release, settle_release
+from modelfix.formats.keras.importer.sizes import check_size
 from modelfix.formats.keras.importer.vocabularies import read_vocabularies
 
 
@@ -34,6 +35,7 @@ def load(path: Path, options: Options) -> LoadedModel:
         raise Refusal(WRONG_OPTION.unfixed(message))
     documents = read_documents(path, options.params)
     root, routes = read_architecture(documents.architecture, path.name)
+    check_size(root, path.name)
     store = documents.store
     assert root.body
     model = LoadedModel(

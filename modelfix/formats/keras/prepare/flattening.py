@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from modelfix.core import limits
 from modelfix.core.faults import BROKEN_GRAPH
 from modelfix.core.findings import Refusal
 from modelfix.core.graph import Graph, Node, Origin, Value
@@ -70,7 +69,6 @@ def flattened(model: KerasModel) -> Graph:
                 layer, kwargs = Layer(layer.class_name, {}), {}
             copies[node] = call_node(layer, name, args, kwargs, place)
             flat.nodes.append(copies[node])
-            limits.NODES.check(len(flat.nodes), "the model, with its nested models in line,")
         return [*map(moved, graph.outputs)]
 
     network.inputs = [replace(node, origin=origin(node, ())) for node in own.inputs]

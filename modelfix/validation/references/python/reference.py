@@ -3,6 +3,7 @@
 An object that the API was given runs in the caller's process: a copy could differ from it.
 """
 
+import ctypes
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ from modelfix.core import faults
 from modelfix.core.findings import Refusal
 from modelfix.core.graph import Graph, Node, Origin, Value
 from modelfix.core.interface import Place
+from modelfix.core.memory import is_refused_allocation
 from modelfix.core.python_source import PythonObject, PythonSource
 from modelfix.validation.child import (
     CRASHED,
@@ -115,13 +117,15 @@ class PythonReference:
                 finding = faults.CANNOT_COMPARE.unfixed(message)
             elif error.kind == CRASHED:
                 finding = faults.CRASHED.unfixed(f"--against {source} crashed: {error}")
+            elif isinstance(source, PythonObject) and is_refused_allocation(error):
+                raise MemoryError(error) from None
             else:
                 raise
             raise Refusal(finding) from None
 
 
 def _within_budget(work: Callable[[], Result]) -> Result:
-    """Return `work()`, computed in a thread that is left behind if the time runs out."""
+    """Return `work()`, computed in a thread that is interrupted if the budget runs out."""
     result: Future[Result] = Future()
 
     def compute() -> None:
@@ -132,9 +136,15 @@ def _within_budget(work: Callable[[], Result]) -> Result:
 
     thread = threading.Thread(target=compute, daemon=True)
     thread.start()
-    while thread.is_alive():
-        require_budget()
-        thread.join(_SECONDS_BETWEEN_CHECKS)
+    try:
+        while thread.is_alive():
+            require_budget()
+            thread.join(_SECONDS_BETWEEN_CHECKS)
+    finally:
+        if thread.is_alive():
+            # Left alone, it would go on taking memory. It ends at its next line of Python.
+            interrupt = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(KeyboardInterrupt)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(*interrupt)
     return result.result()
 
 
