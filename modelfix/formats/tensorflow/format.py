@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from modelfix.core.assumptions import as_if_stated
+from modelfix.core.faults import UNSUPPORTED_OPERATOR
 from modelfix.core.findings import Finding, Refusal, rules_in
 from modelfix.core.graph import Model, Role
 from modelfix.core.interface import Inference, Lowered
@@ -66,15 +67,18 @@ class TensorFlowFormat(Format):
         self, model: Model, inference: Inference, options: Options
     ) -> tuple[Lowered | None, list[Finding]]:
         from modelfix.core.shapes import compatible
-        from modelfix.formats.tensorflow.operators import lower
+        from modelfix.formats.tensorflow.operators import further_refusals, lower
 
         needed = {node.name for node in inference.graph.variables if node.role is Role.PARAMETER}
-        if any(finding.blocks for finding in inference.findings) or any(
+        errors = {finding.code for finding in inference.findings if finding.blocks}
+        if errors - {UNSUPPORTED_OPERATOR.code, faults.REACHES_OUTSIDE.code} or any(
             node.name in needed and not (node.weight and compatible(node.shape, node.weight.shape))
             for node in model.graph.variables
             if node.role is Role.PARAMETER
         ):
             return None, []
+        if errors:
+            return None, further_refusals(inference, options)
         try:
             return lower(inference, options), []
         except Refusal as refusal:

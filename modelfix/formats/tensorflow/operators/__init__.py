@@ -11,7 +11,7 @@ from functools import cache, partial
 import numpy as np
 
 from modelfix.core.faults import INPUT_SHAPE
-from modelfix.core.findings import Refusal
+from modelfix.core.findings import Finding, Refusal
 from modelfix.core.graph import Graph, Value
 from modelfix.core.interface import Inference, Lowered, Place, Probe, SampleInput
 from modelfix.core.options import Options
@@ -21,6 +21,8 @@ from modelfix.export.layout import View, settle_layout
 from modelfix.export.program import Program, describe, finish, multiplications
 from modelfix.export.sizes import Evaluation, product
 from modelfix.export.tensor import Tensor
+from modelfix.formats.tensorflow.graph.calls import every_node
+from modelfix.formats.tensorflow.graph.variables import source_of
 from modelfix.formats.tensorflow.operators import refusals
 from modelfix.formats.tensorflow.operators.families import LOWERINGS
 from modelfix.formats.tensorflow.operators.search import search, settle
@@ -39,10 +41,26 @@ def lower(inference: Inference, options: Options) -> Lowered:
         raise Refusal(INPUT_SHAPE.unfixed(message)) from None
 
 
+def further_refusals(inference: Inference, options: Options) -> list[Finding]:
+    """Return what else stops the export of a graph whose preparation has refused some nodes."""
+    graph, tracer = inference.graph, _tracer(inference, options)
+    trace = search(tracer, [feed for feed in inference.feeds if feed.constant is None]).trace
+    names = {name for finding in inference.findings if finding.blocks for name in finding.nodes}
+    reported = {node for node in every_node(graph) if node.name in names}
+    # The table or the queue that such a node reads is part of the same cause.
+    read = (source_of(node.inputs[0]) for node in [*reported] if node.inputs)
+    reported.update(node for node in read if not node.inputs)
+    return [*refusals.unsupported_findings(graph, tracer.refused(trace), reported)]
+
+
+def _tracer(inference: Inference, options: Options) -> Tracer:
+    return Tracer(inference.graph, options.opset, is_stated=options.asked_opset is not None)
+
+
 def _lower(inference: Inference, options: Options) -> Lowered:
     graph = inference.graph
     feeds = [feed for feed in inference.feeds if feed.constant is None]
-    tracer = Tracer(graph, options.opset, is_stated=options.asked_opset is not None)
+    tracer = _tracer(inference, options)
     attempt = search(tracer, feeds)
     if attempt.stop is not None:
         findings = refusals.unsupported_findings(graph, tracer.refused(attempt.trace))

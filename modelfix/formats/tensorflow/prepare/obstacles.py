@@ -11,12 +11,11 @@ from modelfix.formats.tensorflow import faults
 from modelfix.formats.tensorflow.graph.calls import every_node, with_bodies
 from modelfix.formats.tensorflow.graph.collectives import is_collective, is_replaceable
 from modelfix.formats.tensorflow.graph.constants import Constants
+from modelfix.formats.tensorflow.graph.cuts import cut_advice
 from modelfix.formats.tensorflow.graph.kinds import is_random, reaches_outside
 from modelfix.formats.tensorflow.graph.library import definition
 from modelfix.formats.tensorflow.graph.model import TensorFlowModel
 from modelfix.formats.tensorflow.prepare.statistics import is_fused_on_batch
-
-_CUT = "Export the part after with --input, or the part before with --output"
 
 
 def obstacles(model: TensorFlowModel, graph: Graph) -> Iterator[Finding]:
@@ -30,7 +29,10 @@ def obstacles(model: TensorFlowModel, graph: Graph) -> Iterator[Finding]:
         )
         yield faults.UNKNOWN_WORLD_SIZE.unfixed(message, _names(sized))
     if unknown := [node for node in nodes if not definition(node.op) and node not in sized]:
-        message = f"the outputs need what stock TensorFlow lacks: {_described(unknown)}\n{_CUT}"
+        message = (
+            f"the outputs need what stock TensorFlow lacks: {_described(unknown)}\n"
+            f"{cut_advice(graph, {*unknown})}"
+        )
         yield UNSUPPORTED_OPERATOR.unfixed(message, _names(unknown))
     needed = {node.op for node in unknown}
     spare = [
@@ -51,7 +53,7 @@ def obstacles(model: TensorFlowModel, graph: Graph) -> Iterator[Finding]:
     if outside := [*lookups, *(node for node in nodes if reaches_outside(node.op))]:
         message = (
             "the outputs need files, Python, a queue, a table that is no constant, or the network: "
-            f"{_described(outside)}\n{_CUT}"
+            f"{_described(outside)}\n{cut_advice(graph, {*outside})}"
         )
         yield faults.REACHES_OUTSIDE.unfixed(message, _names(outside))
     if training := [node for node in nodes if _uses_batch_statistics(node)]:
