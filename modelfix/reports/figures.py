@@ -1,16 +1,18 @@
-"""Lay out the HTML page's two figures. The template draws them."""
+"""Lay out the HTML page's figures. The template draws them."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modelfix.core.results import DrawnNode, LayerError
+from modelfix.core.results import DrawnNode, LayerError, LayerNoise
 
 BOX_WIDTH, BOX_HEIGHT, GAP, LABEL_LENGTH = 176, 40, 26, 24
 PLOT_WIDTH, PLOT_HEIGHT, MARGIN = 720, 220, 48
 # An error of zero is drawn at this power of ten.
 LOWEST_POWER = -9
+# The SNR axis has a line every so many dB, and a bar is at most this wide.
+SNR_STEP, WIDEST_BAR = 20, 24
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,19 @@ class Plot:
     """The error plot. `points` has each layer's x and y, and `ticks` each power of ten's y."""
 
     points: list[tuple[LayerError, float, float]]
+    ticks: list[tuple[int, float]]
+
+
+@dataclass(frozen=True)
+class Bars:
+    """The noise plot. `tops` has the left x and the y of each layer's bar, which ends at `floor`.
+
+    `ticks` has the y of some values in dB.
+    """
+
+    tops: list[tuple[LayerNoise, float, float]]
+    width: float
+    floor: float
     ticks: list[tuple[int, float]]
 
 
@@ -76,13 +91,38 @@ def plot(layers: Sequence[LayerError]) -> Plot:
     highest = max(0, *(math.ceil(math.log10(layer.error or 1)) for layer in layers))
 
     def height(power: float) -> float:
-        share = (highest - max(power, LOWEST_POWER)) / (highest - LOWEST_POWER)
-        return round(12 + share * (PLOT_HEIGHT - 44), 1)
+        return _y((highest - max(power, LOWEST_POWER)) / (highest - LOWEST_POWER))
 
     points = []
     for place, layer in enumerate(layers):
         power = highest if layer.error is None else math.log10(layer.error or 10**LOWEST_POWER)
-        x = MARGIN + (place + 0.5) / len(layers) * (PLOT_WIDTH - MARGIN - 8)
-        points.append((layer, round(x, 1), height(power)))
+        points.append((layer, _x((place + 0.5) / len(layers)), height(power)))
     powers = range(highest, LOWEST_POWER - 1, -2 * (1 + highest // 10))
     return Plot(points, [(power, height(power)) for power in powers])
+
+
+def bars(layers: Sequence[LayerNoise]) -> Bars:
+    """Return a bar for each layer, in the order in which they run. A lower SNR is a higher bar."""
+    steps = [math.floor(layer.snr / SNR_STEP) for layer in layers]
+    lowest, highest = min(steps) * SNR_STEP, (max(steps) + 1) * SNR_STEP
+
+    def height(snr: float) -> float:
+        return _y((snr - lowest) / (highest - lowest))
+
+    width = min(0.8 * (_x(1) - _x(0)) / len(layers), WIDEST_BAR)
+    tops = [
+        (layer, _x((layer.position + 0.5) / len(layers)) - width / 2, height(layer.snr))
+        for layer in sorted(layers, key=lambda layer: layer.position)
+    ]
+    ticks = [(snr, height(snr)) for snr in range(lowest, highest + 1, SNR_STEP)]
+    return Bars(tops, width, height(highest), ticks)
+
+
+def _x(share: float) -> float:
+    """Return the x that lies this share of the way across a plot."""
+    return round(MARGIN + share * (PLOT_WIDTH - MARGIN - 8), 1)
+
+
+def _y(share: float) -> float:
+    """Return the y that lies this share of the way down a plot."""
+    return round(12 + share * (PLOT_HEIGHT - 44), 1)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from modelfix.reports import figures
+from modelfix.reports import figures, precision
 from modelfix.reports.subjects import Subject, printable_lines
 
 
@@ -23,6 +23,7 @@ def as_html(subjects: Sequence[Subject]) -> str:
         subjects=subjects,
         tally=Counter(subject.word for subject in subjects),
         figures=figures,
+        precision=precision,
     )
     # In ASCII, so that it is right in any console's encoding.
     return page.encode("ascii", "xmlcharrefreplace").decode() + "\n"

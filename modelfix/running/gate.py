@@ -33,6 +33,7 @@ from modelfix.validation.gate.matching import (
 from modelfix.validation.gate.python import python_trial
 from modelfix.validation.gate.sizes import as_asked, fixed_sizes, request_for, shared_sizes
 from modelfix.validation.graphs.containers import type_text
+from modelfix.validation.precision.emulation import emulated
 from modelfix.validation.precision.measures import Limits
 from modelfix.validation.recording import read_recording
 from modelfix.validation.trial import OnnxFile, Trial
@@ -83,6 +84,11 @@ class Gate(Run):
         options = self.options
         self.python = python_source(options.against) if options.against else None
         model = self.model = ONNX.load(self.path, Options())
+        path = self.path
+        if stand_in := emulated(path, scratch, options):
+            path, warning = stand_in
+            model = ONNX.load(path, Options())
+            self.findings.append(warning)
         own = own_inference(model, options)
         infos = graph_record(model.graph).inputs
         export = self.interface = Export(
@@ -98,7 +104,7 @@ class Gate(Run):
         samples = as_asked(sample_inputs(model.graph, own.feeds), options.inputs)
         constants = frozenset(feed.name for feed in own.feeds if feed.constant is not None)
         alone = Trial(
-            self.path, options.device, None, own.feeds, own.fetches, (), 0, None, True, constants
+            path, options.device, None, own.feeds, own.fetches, (), 0, None, True, constants
         )
         outcome: tuple[Trial, Sizes] | Mismatch | None = None
         if self.python:

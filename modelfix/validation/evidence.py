@@ -15,6 +15,7 @@ from modelfix.validation.comparison.rounding import Noise, measure_noise
 from modelfix.validation.recording import Recording
 from modelfix.validation.references import IsCode
 from modelfix.validation.runner import LARGEST_NOISE, Runner, Sample
+from modelfix.validation.samples.calibration import Calibration
 from modelfix.validation.samples.reading import Reading
 from modelfix.validation.samples.sampler import Recipe, Sampler
 from modelfix.validation.trial import Trial, side_by_side
@@ -30,6 +31,7 @@ LEAST_PATIENCE, PATIENCE_FACTOR = 10, 5
 REJECTED_BY_SOURCE = "that the source rejects"
 SOURCE_GIVES_NAN = "on which the source itself gives NaN"
 SOURCE_IS_UNSTABLE = "on which the source itself is unstable"
+OUT_OF_RANGE = "beyond the ranges that the export was calibrated for"
 
 
 class Evidence(Runner):
@@ -45,6 +47,8 @@ class Evidence(Runner):
     ) -> None:
         super().__init__(trial, reading, options, recording)
         self.sampler = sampler
+        is_calibrated = self.reduction.is_calibrated and not recording
+        self.calibration = Calibration(trial, sampler.floats) if is_calibrated else None
         self.tried: list[Sample] = []
         self.source_error: ChildError | None = None
         # The outputs that were judged as rounding noise around zero, by their places.
@@ -83,7 +87,15 @@ class Evidence(Runner):
 
     def drawn(self, recipe: Recipe, is_basic: bool = False) -> Sample:
         """Return a new sample with values drawn from a recipe. It has not been run."""
-        return Sample(recipe, self.sampler.draw(recipe), is_basic)
+        return self.calibrated(Sample(recipe, self.sampler.draw(recipe), is_basic))
+
+    def calibrated(self, sample: Sample) -> Sample:
+        """Return the sample, moved into the export's calibrated ranges if it has any."""
+        if self.calibration:
+            sample.values, sample.ranges_left = self.calibration.fitted(
+                sample.recipe, sample.values
+            )
+        return sample
 
     def begin(self, samples: list[Sample], in_stages: bool = False) -> None:
         """Try the first samples, which load both models. Raise `ChildError` if the export fails.
@@ -156,6 +168,10 @@ class Evidence(Runner):
         if sample.source_error:
             is_rejected = self.source or not sample.is_basic
             return REJECTED_BY_SOURCE if is_rejected else ""
+        # Two basic samples always stay, so that a wrong scale cannot rule all samples out.
+        fewest = sorted(each.ranges_left for each in self.tried if each.is_basic)[:2]
+        if sample.ranges_left > max(fewest, default=0) and not sample.export_error:
+            return OUT_OF_RANGE
         if sample.passed:
             return ""
         basic = [each for each in self.tried if each.is_basic and each.want]

@@ -52,6 +52,8 @@ class Sample:
     export_error: ChildError | None = None
     source_error: ChildError | None = None
     dropped: str = ""
+    # The number of a quantized export's calibrated ranges that it leaves.
+    ranges_left: int = 0
     notes: list[str] = field(default_factory=list)
     # By the place of each graph in the reading.
     noise: dict[int, list[Noise] | None] = field(default_factory=dict)

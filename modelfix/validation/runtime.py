@@ -1,13 +1,15 @@
 """Check an ONNX file and run it on onnxruntime. `_work` and all below it run in the child."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ctypes.util import find_library
 from functools import cache, cached_property, lru_cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import NDArray
 
 from modelfix.core.files import is_utf8
 from modelfix.core.findings import shape_text
@@ -63,9 +65,22 @@ def measure_export(path: Path, sample: Arrays) -> dict[str, int]:
 
 
 def run_variant(path: Path, variant: str, samples: Sequence[Arrays]) -> tuple[Facts, list[Arrays]]:
-    """Return the outputs, on the CPU, of an ONNX file edited for "coverage" or for "rounding"."""
+    """Return the outputs, on the CPU, of an ONNX file edited in a way that `_variant` names."""
     job = {"path": str(path), "variant": variant, "validation": validation_name()}
     return run_child(_work, job, samples, {})
+
+
+def run_isolated(
+    path: Path,
+    sample: Arrays,
+    fed: Mapping[str, NDArray[Any]],
+    wanted: Sequence[str],
+    sizes: bool = False,
+) -> Arrays:
+    """Return the `wanted` tensors, or their `sizes`, when some others are `fed` these values."""
+    dtypes = {name: values.dtype.name for name, values in fed.items()}
+    job = {"path": str(path), "isolated": [dtypes, [*wanted], sizes]}
+    return run_child(_work, job, [[*sample, *fed.values()]], {})[1][0]
 
 
 def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
@@ -74,6 +89,8 @@ def _work(job: Facts, samples: list[Arrays]) -> tuple[Facts, list[Arrays]]:
     if "variant" in job:
         session = _variant(job["validation"], path, job["variant"])
         return {}, [_run_sample(session, sample, []) for sample in samples]
+    if "isolated" in job:
+        return {}, [_run_sample(_isolated(path, *job["isolated"]), samples[0], [])]
     if "device" not in job:
         return _measure(path, samples[0]), []
     if job["inner"]:
@@ -139,13 +156,34 @@ def _checked_export(validation: str, path: Path) -> _Export:
 @lru_cache(maxsize=2)
 def _variant(validation: str, path: Path, variant: str) -> Any:
     from modelfix.validation import session as ort
-    from modelfix.validation.graphs import decisions, editing, noise
+    from modelfix.validation.graphs import decisions, editing, halves, noise, quantizers
     from modelfix.validation.graphs.outline import Outline
 
-    outline = Outline(path)
-    {"coverage": decisions.instrument, "rounding": noise.inject}[variant](outline)
+    edits = {
+        "coverage": decisions.instrument,
+        "rounding": noise.inject,
+        "overflow": halves.force_overflow,
+        "ranges": quantizers.report_overshoots,
+    }
+    outline = Outline(path, quantizers.to_qdq if variant == "ranges" else None)
+    edits[variant](outline)
     folder = editing.complete(outline)
     return ort.open_session(outline.model.SerializeToString(), ort.session_options(folder))
+
+
+def _isolated(path: Path, fed: dict[str, str], wanted: list[str], sizes: bool) -> Any:
+    import onnxruntime
+
+    from modelfix.validation import session as ort
+    from modelfix.validation.graphs import editing, isolation, quantizers
+    from modelfix.validation.graphs.outline import Outline
+
+    outline = Outline(path, quantizers.to_qdq)
+    isolation.isolate(outline, fed, wanted, sizes)
+    options = ort.session_options(editing.complete(outline))
+    # The optimizer would move the quantizers, and with them the errors, from layer to layer.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.open_session(outline.model.SerializeToString(), options)
 
 
 def _check(path: Path) -> None:

@@ -27,6 +27,7 @@ from modelfix.validation.comparison.divergence import Location, divergence_at, l
 from modelfix.validation.comparison.hidden import hidden_location
 from modelfix.validation.evidence import Evidence
 from modelfix.validation.precision.assessment import Assessment
+from modelfix.validation.precision.proof import with_precision
 from modelfix.validation.recording import Recording
 from modelfix.validation.references import NO_SOURCE, NOT_INSTALLED, IsCode
 from modelfix.validation.repaired import repair_faults
@@ -174,9 +175,9 @@ def _judge(evidence: Evidence, witness: Witness | None, unreached: list[Unreache
     if witness and witness.sample.export_error:
         return Proof("failed", report, [mismatches.fails_to_run(trial, witness)])
     if assessment:
-        report = replace(report, precision=assessment.report(()))
-        if failed:
-            return Proof("failed", report, [assessment.mismatch(report)])
+        report, errors = with_precision(evidence, assessment, report)
+        if errors:
+            return Proof("failed", report, errors)
         dull = still_outputs(evidence, SENSITIVITY)
         findings = [*_exercise_warnings(evidence, idle, dull), *assessment.warnings()]
         return _passed(evidence, report, findings, ())
@@ -309,6 +310,9 @@ def _notes(trial: Trial, evidence: Evidence, options: Options) -> Iterator[str]:
         yield f"The tolerance is {FLOAT16_RTOL:g} of the largest value, since the model is float16"
     if evidence.reduction.limits.are_stated and not evidence.is_judged_by_limits:
         yield "The limits for reduced precision were not used: the usual tolerance holds here"
+    for place, (low, high) in evidence.calibration.ranges.items() if evidence.calibration else ():
+        name = trial.feeds[place].name
+        yield f"{name} was kept within its calibrated range, from {low:.3g} to {high:.3g}"
     if recording:
         yield from recording.notes
     yield from (note for sample in evidence.samples for note in sample.notes)

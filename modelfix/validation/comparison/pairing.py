@@ -62,6 +62,16 @@ def computed_nodes(trial: Trial, graph: Graph) -> dict[Node, None]:
     return nodes
 
 
+def computed_values(trial: Trial, graph: Graph) -> list[Value]:
+    """Return the tensors of the `computed_nodes` that are read, and have a place in the source."""
+    position = {node: place for place, node in enumerate(computed_nodes(trial, graph))}
+    read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
+    return sorted(
+        (value for value in read if value.node in position and value.node.origin),
+        key=lambda value: (position[value.node], value.port),
+    )
+
+
 def pair_tensors(
     trial: Trial, graph: Graph, sample: Arrays, sizes: Mapping[str, int]
 ) -> list[Probe]:
@@ -73,26 +83,20 @@ def pair_tensors(
     exported: defaultdict[int, list[_Sketch]] = defaultdict(list)
     for names in batches(sizes, sizes.values()):
         for name, array in zip(names, trial.export_at([sample], names)[1][0][count:], strict=True):
-            if _is_telling(array):
+            if is_telling(array):
                 exported[array.size] += [
                     _Sketch(name, axes, _sketch(array.transpose(axes) if axes else array))
-                    for axes in _layouts(array.ndim)
+                    for axes in layouts(array.ndim)
                 ]
-    nodes = computed_nodes(trial, graph)
-    read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
-    position = {node: place for place, node in enumerate(nodes)}
-    values = sorted(
-        (value for value in read if value.node in nodes and value.node.origin),
-        key=lambda value: (position[value.node], value.port),
-    )
+    values = computed_values(trial, graph)
     original: defaultdict[int, dict[Value, NDArray[np.float64]]] = defaultdict(dict)
     unmet = dict(sizes)
-    for value, array in _source_tensors(trial, sample, values, unmet):
-        if _is_telling(array) and array.size in exported:
+    for value, array in source_tensors(trial, sample, values, unmet):
+        if is_telling(array) and array.size in exported:
             sketch = original[array.size][value] = _sketch(array)
             for name in _nearest_names(sketch, exported[array.size]):
                 unmet.pop(name, None)
-    repeats = Counter(_plain(_place(value).origin.name, value.port) for value in values)
+    repeats = Counter(_plain(place_of(value).origin.name, value.port) for value in values)
     pairs = {
         value: match
         for size, sketches in original.items()
@@ -101,13 +105,13 @@ def pair_tensors(
     found = {value: (match.name, match.axes) for value, match in pairs.items()}
     found |= {fetch.value: (fetch.name, None) for fetch in trial.fetches if not fetch.is_random}
     return [
-        Probe(found[value][0], _place(value), value.node.op, False, 0, axes=found[value][1])
+        Probe(found[value][0], place_of(value), value.node.op, False, 0, axes=found[value][1])
         for value in values
         if value in found
     ]
 
 
-def _source_tensors(
+def source_tensors(
     trial: Trial, sample: Arrays, values: Sequence[Value], unmet: Mapping[str, int]
 ) -> Iterator[tuple[Value, NDArray[Any]]]:
     """Yield the source's array for each of `values` that it can give, running in batches.
@@ -124,7 +128,7 @@ def _source_tensors(
             count = max(1, VALUES_AT_ONCE // max([1, last_size, *unmet.values()]))
             batch, rest = rest[:count], rest[count:]
         try:
-            (results,) = trial.source_at([sample], [*map(_place, batch)])[1]
+            (results,) = trial.source_at([sample], [*map(place_of, batch)])[1]
         except ChildError:
             if len(batch) > 1 and retries > 0:
                 halves += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
@@ -154,7 +158,7 @@ def _matches(
         length = float(np.linalg.norm(sketch))
         distances = np.linalg.norm(theirs - sketch, axis=1)
         nearest = int(distances.argmin())
-        name = _plain(_place(value).origin.name, value.port)
+        name = _plain(place_of(value).origin.name, value.port)
         if (least := distances[nearest]) <= SAME * length:
             yield value, exported[nearest]
             continue
@@ -168,7 +172,8 @@ def _matches(
             yield value, exported[nearest]
 
 
-def _place(value: Value) -> Place:
+def place_of(value: Value) -> Place:
+    """Return where a tensor stands in the source."""
     assert value.node.origin
     return Place(value.node.origin, value.port)
 
@@ -177,7 +182,7 @@ def _plain(name: str, port: int = 0) -> str:
     return re.sub(r"(:0|_output|_output_?0)$", "", name) + (f":{port}" if port else "")
 
 
-def _is_telling(array: NDArray[Any]) -> bool:
+def is_telling(array: NDArray[Any]) -> bool:
     """Return whether values identify a tensor.
 
     Sizes, indices and zeros resemble too many others.
@@ -185,7 +190,7 @@ def _is_telling(array: NDArray[Any]) -> bool:
     return array.dtype.kind == "f" and bool(array.any())
 
 
-def _layouts(rank: int) -> list[Axes]:
+def layouts(rank: int) -> list[Axes]:
     """Return the orders of axes to try: unchanged, channels moved, and the first two swapped."""
     if rank < 3:
         return [None]

@@ -13,15 +13,18 @@ from modelfix.validation.graphs.outline import Outline
 
 
 class Nodes:
-    """A new list of nodes for one graph. `numbers` keeps the names of all such lists apart."""
+    """A new list of nodes for one graph. `numbers` keeps the names of all such lists apart.
 
-    def __init__(self, numbers: Iterator[int] | None = None) -> None:
-        self.numbers = numbers or count()
+    An edit that others may follow has a `prefix` of its own.
+    """
+
+    def __init__(self, numbers: Iterator[int] | None = None, prefix: str = "modelfix") -> None:
+        self.numbers, self.prefix = numbers or count(), prefix
         self.nodes: list[NodeProto] = []
 
     def name(self) -> str:
         """Return a fresh tensor name."""
-        return f"modelfix/{next(self.numbers)}"
+        return f"{self.prefix}/{next(self.numbers)}"
 
     def add(self, op: str, *inputs: str, **attributes: Any) -> str:
         """Append a node, and return the name of its result."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -57,14 +57,17 @@ class Outline:
 
     `nodes` includes the nodes of subgraphs, each before the node that holds it. `makers` and
     `readers` give, for a tensor's name, the node that produces it and the nodes that read it.
+    `edit` changes the model before anything is inferred.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, edit: Callable[[ModelProto], None] | None = None) -> None:
         self.path = path
         model = read_skeleton(path)
         tidy(model)
         if model.functions:
             model = _inlined(model)
+        if edit:
+            edit(model)
         stored = {tensor.name for tensor in model.graph.initializer}
         inputs = [info for info in model.graph.input if info.name not in stored]
         # For each name of a free size, the number of an input that has it, and the axis.

@@ -172,7 +172,7 @@ class Exploration:
             if not evidence.recording and not evidence.failed:
                 budget = Budget(self.cost, self._effort * BUDGET)
                 found = Search(meter, evidence.sampler, budget).run(measured)
-                evidence.add(found)
+                evidence.add([*map(evidence.calibrated, found)])
                 for other in (each for each in self._meters if each.is_measured):
                     self._measure(other, [each for each in found if not each.dropped])
 
