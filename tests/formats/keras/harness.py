@@ -49,9 +49,13 @@ def model_of(k, build, *arrays, free=()):
 def seeded(model):
     """Give every weight its own values, so that no two can be swapped unnoticed."""
     for seed, weight in enumerate(model.weights):
-        if "float" in str(weight.dtype):
+        # A lookup layer of Keras 2 lists its table and its idf weights too.
+        if "float" in str(getattr(weight, "dtype", "")) and None not in weight.shape:
             values = floats(*weight.shape, seed=seed) / 2
             weight.assign(abs(values) + 0.5 if "variance" in weight.name else values)
+    for layer in model.layers:
+        if type(layer).__name__ == "Normalization":
+            layer.finalize_state()
     return model
 
 
@@ -97,7 +101,13 @@ def check(k, build, *arrays, free=(), also=(), share=2e-5, file=None, **options)
         saved(model, file or ("model.keras" if k is keras else "model.h5")), **options
     )
     for given in (arrays, *also):
-        assert_agree(run(export, *given), answers(model, *given), share)
+        results = zip(export.graph.output, run(export, *given), answers(model, *given), strict=True)
+        for output, got, want in results:
+            try:
+                assert_agree([got], [want], share)
+            except AssertionError as error:
+                error.add_note(f"in the output {output.name}")
+                raise
     return export
 
 

@@ -60,6 +60,8 @@ class Layer:
     legacy: dict[str, Any] = field(default_factory=dict)
     # The other keys of the layer's entry in the file, such as `build_config`.
     entry: dict[str, Any] = field(default_factory=dict)
+    # Its class as the file names it. A subclass of Functional, for one, is read as Functional.
+    stored_class: str = ""
     # Its folder among the weights and assets of a zip, such as "layers/dense_1/".
     stored_at: str | None = None
 

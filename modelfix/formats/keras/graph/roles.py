@@ -28,7 +28,7 @@ WITHOUT_WEIGHTS = re.compile(
     r"|TFOpLambda|SlicingOpLambda|TensorFlowOpLayer|InstanceMethod|InstanceProperty|AddLoss"
     r"|AddMetric|Rescaling|Resizing|CenterCrop|CategoryEncoding|Discretization|Hashing"
     r"|HashedCrossing|(Integer|String)Lookup|TextVectorization|AutoContrast|Solarization"
-    r"|Equalization|AugMix|CutMix|MixUp|Mosaic|RandAugment|MelSpectrogram"
+    r"|Equalization|AugMix|CutMix|MixUp|Mosaic|RandAugment|MelSpectrogram|MaxNumBoundingBoxes"
     r"|Random(Brightness|ColorDegeneration|ColorJitter|Contrast|Crop|ElasticTransform|Erasing|Flip"
     r"|GaussianBlur|Grayscale|Height|Hue|Invert|Perspective|Posterization|Rotation|Saturation"
     r"|Sharpness|Shear|Translation|Width|Zoom)"

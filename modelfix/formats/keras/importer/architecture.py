@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -92,6 +93,7 @@ class _Reader:
         self.at = str(config.get("name", kind))
         rest = {key: value for key, value in entry.items() if key not in _OWN_KEYS}
         layer = Layer(_ALIASES.get(kind, str(kind)), config, entry.get("module"), entry=rest)
+        layer.stored_class = str(kind)
         if _has_wiring(config) and not layer.is_model:
             layer.class_name, layer.module = "Functional", None
         if layer.is_model:
@@ -109,7 +111,8 @@ class _Reader:
         elif kind in ("StackedRNNCells", "Pipeline"):
             parts = config.pop("cells" if kind == "StackedRNNCells" else "layers")
             layer.inner = {str(index): self.layer(part) for index, part in enumerate(parts)}
-        elif "inbound_nodes" in entry and _is_keras_3_operation(entry):
+        elif _has_keras_3_calls(entry) and "trainable" not in config:
+            # Keras 3's HDF5 files name no modules. A layer has `trainable`, and an operation not.
             layer.module = layer.module or module_of(layer.class_name)
         self._depth -= 1
         return layer
@@ -172,6 +175,8 @@ class _Reader:
             for number, written in enumerate(entry.get("inbound_nodes") or ())
         }
         ends = [read_links(config[key], entries, {}) for key in _WIRING[1:]]
+        if any(map(_has_keras_3_calls, entries.values())):
+            ends = mapped(ends, Link, lambda link: _from_zero(link, layers))
         links = leaves([[*calls.values()], ends], Link)
         first_call = _first_calls(layers, links)
         indices = {name: index for index, name in enumerate(entries)}
@@ -238,6 +243,12 @@ def _in_order(needs: dict[tuple[str, int], list[tuple[str, int]]]) -> list[tuple
         raise _broken(f"layers form a cycle: {listed([n for n, _ in error.args[1]])}") from None
 
 
+def _from_zero(link: Link, layers: dict[str, Layer]) -> Link:
+    """Keras 3 counts a functional model's calls from 0, but from 1 in `output_layers`."""
+    is_functional = link.layer in layers and layers[link.layer].class_name == "Functional"
+    return replace(link, call=link.call - 1) if is_functional and link.call else link
+
+
 def _first_calls(layers: dict[str, Layer], links: list[Link]) -> dict[str, int]:
     """Return the number of each nested model's first call.
 
@@ -265,8 +276,6 @@ def _implied_input(first: Layer, config: dict[str, Any]) -> Layer:
     return Layer("InputLayer", {"batch_shape": shape, "dtype": dtype or "float32"})
 
 
-def _is_keras_3_operation(entry: dict[str, Any]) -> bool:
-    """Keras 3's HDF5 files name no modules. A layer's config has `trainable`, and an op's not."""
-    calls = entry["inbound_nodes"]
-    is_keras_3 = bool(calls) and isinstance(calls[0], dict) and "args" in calls[0]
-    return is_keras_3 and "trainable" not in entry["config"]
+def _has_keras_3_calls(entry: dict[str, Any]) -> bool:
+    calls = entry.get("inbound_nodes") or ()
+    return any(isinstance(call, dict) and "args" in call for call in calls)

@@ -27,13 +27,14 @@ class Hdf5:
     """An open file. Paths are strings without a leading slash, and "" is the root."""
 
     def __init__(self, path: Path, name: str) -> None:
-        import h5py
-
-        self.name = name
+        self.name, self._path = name, path
+        self._file = self._opened()
         # The path of each group that was listed, by its place in the file.
         self._listed: dict[int, str] = {}
-        with self._reading():
-            self._file = h5py.File(path, "r", locking=False)
+
+    def close(self) -> None:
+        """Close the file, so that its owner can replace it. Each weight opens it to be read."""
+        self._file.close()
 
     def has(self, path: str) -> bool:
         with self._reading():
@@ -81,8 +82,8 @@ class Hdf5:
             shape, dtype = dataset.shape, dataset.dtype.name
 
         def array() -> NDArray[Any]:
-            with self._reading():
-                values: NDArray[Any] = self._find(path)[...]
+            with self._opened() as file, self._reading():
+                values: NDArray[Any] = self._find(path, file)[...]
                 return values
 
         return KerasWeight(key, key, shape, dtype, array)
@@ -98,14 +99,23 @@ class Hdf5:
                 f"compresses {key} with a plugin", "Undo that with h5repack -f NONE"
             )
         # HDF5 would make up the values, as many as the header claims.
-        if dataset.size and not dataset.id.get_storage_size():
-            raise self._refusal(f"declares {key}, but holds no values for it", "Save it again")
+        if dataset.size and not _is_written(dataset):
+            raise self._refusal(f"declares {key}, but holds not all of its values", "Save it again")
+        # Keras 3 stores bfloat16 as opaque bytes, which have the kind V.
+        if dataset.dtype.kind not in "biufV":
+            raise self._refusal(f"has no numbers in {key}", "Save it again")
 
-    def _find(self, path: str) -> Any:
+    def _opened(self) -> Any:
+        import h5py
+
+        with self._reading():
+            return h5py.File(self._path, "r", locking=False)
+
+    def _find(self, path: str, file: Any = None) -> Any:
         """Return the object at a path, or None. Each step is checked to be no link."""
         import h5py
 
-        found = self._file
+        found = file or self._file
         for part in filter(None, path.split("/")):
             link = found.get(part, getlink=True) if isinstance(found, h5py.Group) else None
             if link is None:
@@ -131,6 +141,13 @@ class Hdf5:
         except _DAMAGE as error:
             what = f"is a damaged or cut-off HDF5 file: {error}"
             raise self._refusal(what, "Download or save it again") from None
+
+
+def _is_written(dataset: Any) -> bool:
+    if not dataset.chunks:
+        return bool(dataset.id.get_storage_size())
+    counts = (-(-size // step) for size, step in zip(dataset.shape, dataset.chunks, strict=True))
+    return bool(dataset.id.get_num_chunks() >= math.prod(counts))
 
 
 def _text(value: Any) -> str:

@@ -4,7 +4,7 @@ A layer's folder is named after its class and a count of that class, and never a
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 from modelfix.core import limits
 from modelfix.core.faults import MISSING_WEIGHTS, WRONG_WEIGHT_SHAPE
@@ -15,6 +15,7 @@ from modelfix.formats.keras.graph.weights import KerasWeight
 from modelfix.formats.keras.importer.hdf5 import Hdf5
 
 HAS_CELL = re.compile(r"SimpleRNN|LSTM|GRU|ConvLSTM[123]D")
+_OLD_NAMES_OF_LAYERS = re.compile("_layer_checkpoint_dependencies|_pipeline_layers")
 _DEEPEST_FOLDER = 4 * limits.NESTING.most
 
 
@@ -41,8 +42,8 @@ def arrays_in(store: Hdf5, folders: list[str]) -> dict[str, KerasWeight]:
         if children := store.children(path):
             pending += [f"{path}/{child}" for child in children]
         elif weight := store.weight(path, path):
-            # Keras 2.13 has another name for `layers`, and on Windows it wrote backslashes.
-            spelt = path.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers")
+            # On Windows, Keras 2.13 wrote backslashes.
+            spelt = _OLD_NAMES_OF_LAYERS.sub("layers", path.replace("\\", "/"))
             arrays[re.sub("(^|/)_+", r"\1", spelt)] = weight
     return arrays
 
@@ -60,11 +61,17 @@ class _Binder:
         self._arrays = arrays_in(store, [x for x in store.children("") if x != "optimizer"])
         # A layer that two models share is stored once, under the first.
         self._shared: dict[object, str] = {}
+        self._folders: dict[tuple[str, object], set[str]] = defaultdict(set)
 
     def bind(self, layer: Layer, folder: str) -> None:
         """Give a layer and its parts the arrays below `folder`, which is empty or ends in /."""
+        namesakes = self._folders[layer.stored_class, layer.config.get("name")]
         if identity := layer.entry.get("shared_object_id"):
-            folder = self._shared.setdefault(identity, folder)
+            # Within a nested model, Keras leaves the id out of a shared layer's first entry.
+            is_stored = any(path.startswith(folder) for path in self._arrays)
+            first = folder if is_stored or len(namesakes) != 1 else next(iter(namesakes))
+            folder = self._shared.setdefault(identity, first)
+        namesakes.add(folder)
         layer.stored_at = folder
         if is_custom(layer, self._major):
             own = {
@@ -77,7 +84,7 @@ class _Binder:
         if layer.is_model and layer.body:
             self._bind_list(network_of(layer.body).layers, f"{folder}layers/")
         elif layer.class_name in ("StackedRNNCells", "Pipeline"):
-            name = "cells" if layer.class_name == "StackedRNNCells" else "pipeline_layers"
+            name = "cells" if layer.class_name == "StackedRNNCells" else "layers"
             self._bind_list([*layer.inner.values()], f"{folder}{name}/")
         else:
             for key, inner in layer.inner.items():
@@ -87,7 +94,7 @@ class _Binder:
     def _bind_list(self, layers: list[Layer], folder: str) -> None:
         counts: Counter[str] = Counter()
         for layer in (each for each in layers if not each.is_operation):
-            name = snake_case(layer.class_name.rpartition(">")[2])
+            name = snake_case(layer.stored_class.rpartition(">")[2])
             self.bind(
                 layer, f"{folder}{name}_{counts[name]}/" if counts[name] else f"{folder}{name}/"
             )
@@ -96,6 +103,9 @@ class _Binder:
     def _bind_own(self, layer: Layer, folder: str) -> None:
         counts: Counter[str] = Counter()
         paths = {}
+        # Keras 3 stores the wrapped layer's kernel here too, in the first place.
+        if layer.class_name == "SpectralNormalization" and f"{folder}vars/1" in self._arrays:
+            counts[""] = 1
         for role in roles_of(layer, self._major) or ():
             sublayer = role.name.rpartition("/")[0]
             within = f"{folder}{sublayer}_dense/" if sublayer else folder

@@ -1,6 +1,7 @@
 """Load a Keras model from its files."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from modelfix.core.options import Options
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.release import Release
 from modelfix.formats.keras.importer.architecture import read_architecture
-from modelfix.formats.keras.importer.documents import read_documents
+from modelfix.formats.keras.importer.documents import Documents, read_documents
 from modelfix.formats.keras.importer.keyed_weights import arrays_in, bind_keyed, is_keyed
 from modelfix.formats.keras.importer.listed_weights import bind_listed
 from modelfix.formats.keras.importer.releases import recorded_release, settle_release
@@ -34,6 +35,11 @@ def load(path: Path, options: Options) -> LoadedModel:
         message = f"--custom-objects {options.custom_objects}: there is no such file"
         raise Refusal(WRONG_OPTION.unfixed(message))
     documents = read_documents(path, options.params)
+    with closing(documents.store):
+        return _model_in(documents, path, options)
+
+
+def _model_in(documents: Documents, path: Path, options: Options) -> LoadedModel:
     root, routes = read_architecture(documents.architecture, path.name)
     check_size(root, path.name)
     store = documents.store

@@ -93,11 +93,15 @@ class Trace:
             raise NoLowering(layer)
         keywords = lowering.keywords(layer, kwargs)
         masks = _masks(lowering, args, keywords)
+        # Keras 3 fills in `mask` only then. So an RNN with an initial state reads its padding.
+        given = [*args, *(value for key, value in keywords.items() if key != "kept_state")]
+        has_one_argument = sum(bool(leaves(each, Masked)) for each in given) == 1
         args, keywords = mapped([list(args), keywords], Masked, lambda each: each.tensor)
         if not layer.is_operation and site.dtype:
             args = mapped(args, Tensor, lambda x: site.floats(x) if x.is_float else x)
         for key, mask in masks.items():
-            if key in lowering.schema and not leaves(keywords.get(key), Tensor):
+            is_passed = key != "mask" or has_one_argument
+            if is_passed and key in lowering.schema and not leaves(keywords.get(key), Tensor):
                 keywords[key] = mask
         try:
             result = lowering.function(site, *args, **keywords)
@@ -131,6 +135,10 @@ class Trace:
             outputs = self._body(call.layer, name, inputs)
         else:
             outputs = self.call(call.layer, name, *filled([call.args, call.kwargs], inputs))
+        if node.op == "MultiHeadAttention":
+            # Keras 3 deletes the masks of these tensors, so the layers that run later see none.
+            for (source, port), (tensor, _) in zip(node.inputs, inputs, strict=True):
+                known[source][port] = Masked(tensor)
         for port, (tensor, _) in enumerate(outputs):
             if not isinstance(tensor, Tensor):
                 continue

@@ -96,7 +96,12 @@ class Flow:
         if kind == "TimeDistributed":
             return [self._time_distributed(draft, first)]
         if is_recurrent(layer):
-            self._reads(node, [first], self._runs_otherwise(draft), mask=first.value)
+            # Keras 3 hands an RNN that has an initial state only a mask that the call names.
+            is_skipped = bool(draft.kwargs.get("initial_state")) and not has_own
+            if not is_skipped or version < (3,):
+                self._reads(
+                    node, [first], is_skipped or self._runs_otherwise(draft), mask=first.value
+                )
             is_sequence = steering(layer).config.get("return_sequences")
             return [self._after_rnn(first)] * output_count(layer)[0] if is_sequence else []
         if kind in _MERGES:

@@ -5,8 +5,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from modelfix.formats.keras.graph.records import Layer
-from modelfix.formats.keras.importer.code.symbols import Symbol, Untranslatable, call, emit, operand
+from modelfix.formats.keras.importer.code.symbols import (
+    MOST_VALUES,
+    Symbol,
+    Untranslatable,
+    call,
+    emit,
+    operand,
+)
 
 Table = dict[str, Callable[..., Any]]
 
@@ -42,6 +51,16 @@ def index_of(class_name: str, x: Symbol, axis: int, dtype: str = "int64") -> Sym
     return emit("Cast", emit(class_name, x, axis=axis, keepdims=False), dtype=dtype)
 
 
+def counted(start: Any, stop: Any, step: Any, dtype: str) -> Any:
+    """Return a range of numbers: a constant, unless it follows a tensor's size."""
+    if isinstance(start, Symbol) or isinstance(stop, Symbol):
+        return emit("Arange", start, stop, step, dtype=dtype)
+    first, last = (0, start) if stop is None else (start, stop)
+    if (last - first) / step > MOST_VALUES:
+        raise Untranslatable("computes too large a constant")
+    return np.arange(first, last, step).astype(dtype)
+
+
 def _relu(
     x: Symbol, alpha: float = 0.0, max_value: float | None = None, threshold: float = 0.0
 ) -> Symbol:
@@ -53,9 +72,33 @@ def _relu(
 
 
 def _batch_dot(x: Symbol, y: Symbol, axes: Any = None) -> Symbol:
-    if axes is None:
-        raise Untranslatable("calls batch_dot without axes, whose default changed between releases")
-    return call(Layer("Dot", {"axes": axes, "normalize": False}), [x, y])
+    # For a `y` of rank 2 the default changed between releases, and the Dot refuses this one.
+    return call(
+        Layer("Dot", {"axes": (-1, -2) if axes is None else axes, "normalize": False}), [x, y]
+    )
+
+
+def _pool(
+    x: Symbol,
+    pool_size: Any,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    pool_mode: str = "max",
+) -> Symbol:
+    config = {"pool_size": pool_size, "strides": strides, "padding": padding}
+    kind = {"max": "MaxPooling2D", "avg": "AveragePooling2D"}[pool_mode]
+    return call(Layer(kind, config | {"data_format": _stated(data_format)}), x)
+
+
+def _stated(data_format: str | None) -> str:
+    if data_format is None:
+        raise Untranslatable("leaves data_format to the settings of its user")
+    return {"tf": "channels_last", "th": "channels_first"}.get(data_format, data_format)
+
+
+def _in_train_phase(x: Any, alt: Any, training: Any = None) -> Any:
+    return x if training else alt
 
 
 def _resize_images(
@@ -65,9 +108,8 @@ def _resize_images(
     data_format: str,
     interpolation: str = "nearest",
 ) -> Symbol:
-    order = {"tf": "channels_last", "th": "channels_first"}.get(data_format, data_format)
     size = [height_factor, width_factor]
-    config = {"size": size, "data_format": order, "interpolation": interpolation}
+    config = {"size": size, "data_format": _stated(data_format), "interpolation": interpolation}
     return call(Layer("UpSampling2D", config), x)
 
 
@@ -80,7 +122,7 @@ _COMPARISONS = "equal not_equal greater greater_equal less less_equal maximum mi
 
 
 def camel(name: str) -> str:
-    return name.title().replace("_", "")
+    return "".join(word.capitalize() for word in name.split("_"))
 
 
 BACKEND: Table = {
@@ -145,7 +187,23 @@ BACKEND: Table = {
     "temporal_padding": lambda x, padding=(1, 1): call(
         Layer("ZeroPadding1D", {"padding": padding}), x
     ),
+    "spatial_2d_padding": lambda x, padding=((1, 1), (1, 1)), data_format=None: call(
+        Layer("ZeroPadding2D", {"padding": padding, "data_format": _stated(data_format)}), x
+    ),
     "resize_images": _resize_images,
+    "pool2d": _pool,
+    "arange": lambda start, stop=None, step=1, dtype="int32": counted(start, stop, step, dtype),
+    "in_train_phase": _in_train_phase,
+}
+
+ACTIVATIONS: Table = {
+    **{
+        name: BACKEND[name]
+        for name in ("elu", "sigmoid", "softmax", "softplus", "softsign", "tanh")
+    },
+    "relu": _relu,
+    "selu": unary("Selu"),
+    "linear": lambda x: x,
 }
 
 # The parameters of the functions of `keras.ops` after their tensors, which their classes hold.
@@ -167,6 +225,7 @@ _OPS_CONFIGS = {
     "decimals": "round",
     "num_classes axis dtype": "one_hot",
     "pad_width mode": "pad",
+    "size interpolation antialias": "resize",
 }
 _OPS_KEYS = {name: keys.split() for keys, names in _OPS_CONFIGS.items() for name in names.split()}
 _OPS_TENSORS = {

@@ -36,7 +36,8 @@ class Code(NamedTuple):
     free_names: tuple[str, ...]
     # The global names and attributes that it uses.
     names: tuple[str, ...]
-    instructions: list[Instruction]
+    # By their offsets, which are the values of the jumps.
+    instructions: dict[int, Instruction]
 
 
 def readings(text: str) -> Iterator[Code]:
@@ -62,8 +63,10 @@ def _read(raw: bytes, version: Version) -> Code | None:
             magic = xdis.magics.magic2int(xdis.magics.by_version["{}.{}".format(*version)])
             code = xdis.unmarshal.load_code(stream, magic, code_objects={})
             table = xdis.get_opcode(version, xdis.version_info.PythonImplementation.CPython)
-            listing = [*xdis.Bytecode(code, table)]
-            instructions = [Instruction(i.opname, i.arg or 0, _constant(i.argval)) for i in listing]
+            instructions = {
+                each.offset: Instruction(each.opname, each.arg or 0, _constant(each.argval))
+                for each in xdis.Bytecode(code, table)
+            }
             result = Code(
                 version,
                 str(code.co_name),
@@ -76,7 +79,8 @@ def _read(raw: bytes, version: Version) -> Code | None:
         except Exception:
             return None
     is_whole = stream.tell() == len(raw) and bool(instructions)
-    return result if is_whole and not any(i.name.startswith("<") for i in instructions) else None
+    has_unknown = any(each.name.startswith("<") for each in instructions.values())
+    return result if is_whole and not has_unknown else None
 
 
 def _constant(value: Any) -> Any:

@@ -10,22 +10,24 @@ from typing import Any
 import numpy as np
 
 from modelfix.formats.keras.graph.records import leaves
-from modelfix.formats.keras.importer.code.backend import BACKEND, OPS
+from modelfix.formats.keras.importer.code.backend import ACTIVATIONS, BACKEND, OPS
 from modelfix.formats.keras.importer.code.symbols import (
+    MOST_VALUES,
     Slices,
     Symbol,
     Untranslatable,
+    drawn,
     emit,
     operand,
 )
 from modelfix.formats.keras.importer.code.tensorflow import TENSORFLOW, resize_function
 
-_MOST_VALUES = 2**16
 # The global names that Keras itself gives a Lambda, or that nearly all code does.
 _MODULES = {
-    **dict.fromkeys(("K", "backend"), "keras.backend"),
+    **dict.fromkeys(("K", "k", "KB", "backend"), "keras.backend"),
     **dict.fromkeys(("tf", "ktf", "tensorflow"), "tensorflow"),
     **dict.fromkeys(("np", "numpy"), "numpy"),
+    "nn": "tensorflow.nn",
     "ops": "keras.ops",
     "keras": "keras",
     "math": "math",
@@ -33,7 +35,7 @@ _MODULES = {
 _SYNONYMS = (
     (r"(tensorflow\.(python\.|compat\.v[12]\.)?|tf_)keras\b", "keras"),
     (r"keras\.backend\.(tensorflow_backend\.)?tf\b", "tensorflow"),
-    (r"keras\.ops\.(numpy|nn)\.", "keras.ops."),
+    (r"keras\.ops\.(numpy|nn|image)\.", "keras.ops."),
 )
 _DTYPE = re.compile(r"(tensorflow|numpy)\.(bool|u?int(8|16|32|64)|float(16|32|64))")
 _CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "newaxis": None}
@@ -66,6 +68,9 @@ class Name:
 
     def __str__(self) -> str:
         return self.path
+
+    def __bool__(self) -> bool:
+        raise Untranslatable(f"uses {self}, which the file does not define")
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,15 @@ def item(whole: Any, key: Any) -> Any:
     return whole[key]
 
 
+def is_same(left: Any, right: Any) -> bool:
+    """Return `left is right`, where one of the two is None, True or False."""
+    if names := [each for each in (left, right) if isinstance(each, Name)]:
+        raise Untranslatable(f"uses {names[0]}, which the file does not define")
+    if not any(isinstance(each, bool | None) for each in (left, right)):
+        raise Untranslatable("compares the identities of two values")
+    return left is right
+
+
 def binary(sign: str, left: Any, right: Any) -> Any:
     if sign not in _OPERATORS:
         raise Untranslatable(f"uses the operator {sign}")
@@ -137,14 +151,16 @@ def binary(sign: str, left: Any, right: Any) -> Any:
         return emit(class_name, operand(left), operand(right))
     if sign == "+" and all(isinstance(each, list | tuple) for each in pair):
         result = [*left, *right]
+    elif sign in ("==", "!=") and all(isinstance(each, str | None) for each in pair):
+        result = function(left, right)
     elif all(isinstance(each, int | float | np.ndarray) for each in pair):
-        if math.prod(np.broadcast_shapes(*map(np.shape, pair))) > _MOST_VALUES:
+        if math.prod(np.broadcast_shapes(*map(np.shape, pair))) > MOST_VALUES:
             raise Untranslatable("computes too large a constant")
         # A power of whole numbers could have any number of digits.
         result = function(left * 1.0 if sign == "**" and np.max(right) > 64 else left, right)
     else:
         raise Untranslatable(f"applies {sign} to something other than numbers")
-    if len(str(result)) > _MOST_VALUES or (isinstance(result, int) and abs(result) > 2**63):
+    if len(str(result)) > MOST_VALUES or (isinstance(result, int) and abs(result) > 2**63):
         raise Untranslatable("computes too large a constant")
     return result
 
@@ -181,6 +197,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "int": _whole,
     "float": lambda x: emit("Cast", x, dtype="float32") if isinstance(x, Symbol) else float(x),
     "len": lambda x: len(x),
+    "slice": slice,
     "list": lambda x: x if isinstance(x, Symbol) and x.is_tuple else list(x),
     "tuple": lambda x: x if isinstance(x, Symbol) and x.is_tuple else tuple(x),
     "sum": lambda parts: (
@@ -203,7 +220,7 @@ def called(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> A
     if not isinstance(function, Name):
         raise Untranslatable("calls something that is no function")
     if "random" in function.path.lower() or "dropout" in function.path:
-        raise Untranslatable(f"draws random numbers with {function}, so no two runs agree")
+        return drawn(function.path, [args, keywords])
     if not (known := _known(function.path)):
         raise Untranslatable(f"calls {function}")
     try:
@@ -216,6 +233,8 @@ def _known(path: str) -> Callable[..., Any] | None:
     for prefix, table in (("keras.backend.", BACKEND), ("keras.ops.", OPS)):
         if path.startswith(prefix) and path.removeprefix(prefix) in table:
             return table[path.removeprefix(prefix)]
+    if path.startswith("keras.activations."):
+        return ACTIVATIONS.get(path.removeprefix("keras.activations."))
     if path in _PLAIN or not path.startswith("tensorflow."):
         return _PLAIN.get(path)
     name = path.removeprefix("tensorflow.")

@@ -1,6 +1,7 @@
 """Follow a function's instructions from its first to its return, with symbols for its tensors.
 
-Only straight code is followed. Names are looked up in `library`, and never in a real module.
+A branch is followed if it tests a plain value, and a loop never is.
+Names are looked up in `library`, and never in a real module.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,10 @@ from modelfix.formats.keras.importer.code.bytecode import Code, Instruction
 from modelfix.formats.keras.importer.code.symbols import Slices, Symbol, Untranslatable
 
 # They keep the interpreter's books. The NULL that marks a call is never put on this stack.
-_SKIPPED = ("CACHE", "NOP", "RESUME", "PRECALL", "PUSH_NULL", "COPY_FREE_VARS", "EXTENDED_ARG")
+_SKIPPED = (
+    *("CACHE", "NOP", "RESUME", "PRECALL", "PUSH_NULL", "COPY_FREE_VARS", "EXTENDED_ARG"),
+    *("NOT_TAKEN", "TO_BOOL"),
+)
 # In the order of BINARY_OP's argument, which then has the same again for `+=` and the like.
 _OPERATORS = {
     "ADD": "+",
@@ -35,12 +39,21 @@ _LONGEST_LIST = 2**12
 def follow(code: Code, variables: Mapping[str, Any], closure: Sequence[Any]) -> Any:
     """Return what the function returns. Raise `Untranslatable` for what cannot be followed."""
     machine = _Machine(code, dict(variables), closure)
-    for instruction in code.instructions:
+    target = 0
+    for offset, instruction in code.instructions.items():
+        if offset < target:
+            continue
         if instruction.name in ("RETURN_VALUE", "RETURN_CONST"):
             if instruction.name == "RETURN_CONST" or len(machine.stack) != 1:
                 break
             return machine.stack[0]
-        if instruction.name not in _SKIPPED:
+        if "JUMP" in instruction.name:
+            if instruction.value not in code.instructions:
+                raise IndexError("it jumps to no instruction")
+            if instruction.value <= offset:
+                raise Untranslatable("has the instruction of a loop")
+            target = instruction.value if machine.takes(instruction.name) else 0
+        elif instruction.name not in _SKIPPED:
             machine.step(instruction)
     raise Untranslatable("returns no tensor")
 
@@ -54,13 +67,24 @@ class _Machine:
     def step(self, instruction: Instruction) -> None:
         parts = self._variable, self._arithmetic, self._container, self._call, self._shuffle
         if not any(part(*instruction) for part in parts):
-            what = (
-                "branches or loops"
-                if "JUMP" in instruction.name or "ITER" in instruction.name
-                else None
-            )
-            what = what or ("defines a function" if "FUNCTION" in instruction.name else None)
-            raise Untranslatable(what or f"has the instruction {instruction.name}")
+            if instruction.name in ("GET_ITER", "SETUP_LOOP"):
+                raise Untranslatable("has a loop")
+            if instruction.name in ("MAKE_FUNCTION", "MAKE_CELL", "LOAD_CLOSURE", "STORE_DEREF"):
+                raise Untranslatable("defines a function, or has a comprehension")
+            raise Untranslatable(f"has the instruction {instruction.name}")
+
+    def takes(self, jump: str) -> bool:
+        """Return whether a jump is taken, and pop its condition as that Python does."""
+        if "_IF_" not in jump:
+            return True
+        condition, test = self.stack[-1], jump.partition("_IF_")[2].removesuffix("_OR_POP")
+        if test in ("NONE", "NOT_NONE"):
+            is_taken = library.is_same(condition, None) == (test == "NONE")
+        else:
+            is_taken = bool(condition) == (test == "TRUE")
+        if jump.startswith("POP_") or not is_taken:
+            self.stack.pop()
+        return is_taken
 
     def _take(self, count: int) -> list[Any]:
         if count > len(self.stack):
@@ -111,8 +135,13 @@ class _Machine:
             result = library.binary(
                 [*_OPERATORS.values()][number % len(_OPERATORS)], *self._take(2)
             )
+        elif name == "IS_OP" or (name == "COMPARE_OP" and value in ("is", "is-not", "is not")):
+            is_negated = number == 1 if name == "IS_OP" else value != "is"
+            result = library.is_same(*self._take(2)) != is_negated
         elif name == "COMPARE_OP":
             result = library.binary(value, *self._take(2))
+        elif name == "UNARY_NOT":
+            result = not self.stack.pop()
         elif kind in ("BINARY", "INPLACE") and operator == "DIVIDE":  # Python 2's.
             operands = self._take(2)
             are_whole = all(isinstance(each, int) or library.is_size(each) for each in operands)

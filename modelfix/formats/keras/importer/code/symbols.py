@@ -22,6 +22,8 @@ from modelfix.formats.keras.graph.records import (
 )
 from modelfix.formats.keras.graph.release import Release
 
+MOST_VALUES = 2**16
+
 
 class Untranslatable(Exception):
     """The code does something that has no translation. The message can follow "it"."""
@@ -33,6 +35,8 @@ class Recording:
 
     release: Release
     nodes: list[Node] = field(default_factory=list)
+    # The nodes that stand for random numbers, each with the function that draws them.
+    draws: dict[Node, str] = field(default_factory=dict)
 
     def input(self) -> Symbol:
         node = Node("InputLayer", f"input_{len(self.nodes)}", Role.INPUT)
@@ -48,6 +52,8 @@ class Recording:
         own = [emit("Copy", each) if each.value.node.is_variable else each for each in results]
         form, outputs = slotted([each.value for each in own])
         needed = upstream(value.node for value in outputs)
+        if draws := [function for node, function in self.draws.items() if node in needed]:
+            raise _random(draws[0])
         inputs = [node for node in self.nodes if node.is_variable]
         nodes = [node for node in self.nodes if node.is_variable or node in needed]
         layers = [layer_of(node) for node in nodes if not node.is_variable]
@@ -110,6 +116,19 @@ def call(layer: Layer, *args: Any, **kwargs: Any) -> Symbol:
     name = f"{layer.class_name.lower()}_{len(recording.nodes)}"
     recording.nodes.append(call_node(layer, name, args, kwargs))
     return Symbol(recording, Value(recording.nodes[-1]))
+
+
+def drawn(function: str, arguments: Any) -> Symbol:
+    """Record random numbers. They stop the translation only if the result depends on them."""
+    if not (symbols := leaves(arguments, Symbol)):
+        raise _random(function)
+    result = emit("Copy", symbols[0])
+    result.recording.draws[result.value.node] = function
+    return result
+
+
+def _random(function: str) -> Untranslatable:
+    return Untranslatable(f"draws random numbers with {function}, so no two runs agree")
 
 
 def operand(value: Any) -> Any:

@@ -1,26 +1,32 @@
 """TensorFlow's functions, by their names without `tf.` and without `math.`, `nn.` or `linalg.`."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from modelfix.core.limits import UNROLLED_PARTS
 from modelfix.formats.keras.graph.records import TENSORFLOW as NOT_IN_KERAS_3
-from modelfix.formats.keras.graph.records import layer_of
+from modelfix.formats.keras.graph.records import Layer, layer_of, leaves
 from modelfix.formats.keras.importer.code.backend import (
     Table,
     binary,
     camel,
     cast,
+    counted,
     index_of,
     l2_normalize,
     unary,
 )
 from modelfix.formats.keras.importer.code.symbols import (
+    MOST_VALUES,
     Slices,
     Symbol,
     Untranslatable,
+    call,
     emit,
     operand,
 )
@@ -132,6 +138,19 @@ def _bias_add(value: Symbol, bias: Any, data_format: str | None = None) -> Symbo
     return emit("Add", value, operand(bias))
 
 
+def _left_to_keras(name: str) -> Callable[..., Symbol]:
+    """Return a function that has no form in Keras 3, and is exported by tracing it."""
+    return lambda *args, **keywords: call(
+        Layer("TFOpLambda", {"function": name}), *args, **keywords
+    )
+
+
+def _filled(shape: Any, value: Any, dtype: str) -> Any:
+    if not leaves(shape, Symbol) and math.prod(shape) <= MOST_VALUES:
+        return np.full(shape, value, dtype)
+    return emit("Full", value, shape=shape, dtype=dtype)
+
+
 def _activation(class_name: str) -> Callable[..., Symbol]:
     return lambda features: emit(class_name, features)
 
@@ -144,8 +163,16 @@ _BINARY = """
     add subtract multiply divide maximum minimum equal not_equal less less_equal greater
     greater_equal logical_and logical_or divide_no_nan
 """
+# Each gives one tensor, and means the same in TensorFlow 1 and 2.
+_TRACED = """
+    argsort clip_by_norm gather_nd reverse_sequence sequence_mask sort image.adjust_contrast
+    image.central_crop image.flip_left_right image.flip_up_down image.per_image_standardization
+    image.rgb_to_hsv image.rgb_to_yuv image.rot90 linalg.band_part linalg.diag_part math.atan2
+    math.cumprod nn.avg_pool nn.local_response_normalization nn.lrn nn.max_pool
+"""
 
 TENSORFLOW: Table = {
+    **{re.sub(r"^(math|linalg|nn)\.", "", name): _left_to_keras(name) for name in _TRACED.split()},
     **{name: unary(camel(name)) for name in _UNARY.split()},
     **{f"a{name}": unary(f"Arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: binary(camel(name)) for name in _BINARY.split()},
@@ -164,6 +191,7 @@ TENSORFLOW: Table = {
     "ne": lambda self, other: emit("NotEqual", operand(self), operand(other)),
     "truediv": binary("TrueDivide"),
     "realdiv": binary("TrueDivide"),
+    "floor_div": binary("FloorDivide"),
     "floordiv": binary("FloorDivide"),
     "floormod": binary("Mod"),
     "mod": binary("Mod"),
@@ -229,6 +257,14 @@ TENSORFLOW: Table = {
     "one_hot": lambda indices, depth, axis=None, dtype=None: emit(
         "OneHot", indices, num_classes=depth, axis=-1 if axis is None else axis, dtype=dtype
     ),
+    "range": lambda start, limit=None, delta=1, dtype=None: counted(
+        start,
+        limit,
+        delta,
+        dtype or ("float32" if leaves([start, limit, delta], float) else "int32"),
+    ),
+    "zeros": lambda shape, dtype="float32": _filled(shape, 0, dtype),
+    "ones": lambda shape, dtype="float32": _filled(shape, 1, dtype),
     "zeros_like": lambda input, dtype=None: emit("ZerosLike", input, dtype=dtype),
     "ones_like": lambda input, dtype=None: emit("OnesLike", input, dtype=dtype),
     "depth_to_space": _blocks("DepthToSpace"),

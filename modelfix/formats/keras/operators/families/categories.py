@@ -55,7 +55,7 @@ def discretization(
     x = x if x.is_float else x.cast("float32")
     passed = x.unsqueeze(-1) >= site.onnx.constant(bin_boundaries, x.dtype)
     indices = reduce("Sum", passed.cast("int64"), [-1])
-    dtype = "int64" if output_mode == "int" else site.dtype or "float32"
+    dtype = "int32" if output_mode == "int" else site.dtype or "float32"
     return _encoded(indices, output_mode, len(bin_boundaries) + 1, dtype)
 
 

@@ -129,7 +129,7 @@ def unchanged(site: Site, x: Any) -> Any:
 
 @lowers(
     *(f"Random{kind}" for kind in _AUGMENTATIONS.split()),
-    *("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment", "Solarization"),
+    *("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment", "Solarization", "MaxNumBoundingBoxes"),
     ignores=("*",),
 )
 def augmentation(site: Site, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import re
 import tempfile
 from functools import cache
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def _built(described: Facts, keras: Any, objects: Facts) -> Any:
     if own:
         return own.from_config(config)
     if kind == "TFOpLambda":
-        return import_module("tf_keras.src.layers.core.tf_op_layer").TFOpLambda.from_config(config)
+        return attrgetter(config["function"])(import_quickly("tensorflow"))
     made = getattr(
         import_module(described["module"]) if described["module"] else keras.layers, kind
     )
@@ -84,7 +85,7 @@ def _traced(layer: Any, job: Facts) -> tuple[Any, list[tuple[int, int | None]]]:
 
     def call(*tensors: Any) -> list[Any]:
         args, kwargs = _filled(plain(job["call"]), tensors)
-        if hasattr(layer, "trainable_weights") and job["layer"]["class_name"] != "TFOpLambda":
+        if hasattr(layer, "trainable_weights"):
             kwargs.setdefault("training", False)
             # The repairs pass a mask to any custom layer, since no file says which take one.
             if "mask" in kwargs and "mask" not in inspect.signature(layer.call).parameters:
@@ -154,7 +155,7 @@ def _exported(function: Any, places: list[tuple[int, int | None]]) -> tuple[Fact
             variables[node.name] = by_handle[id(outer)].numpy()
         elif outer.dtype != tf.resource:
             node.op = "Const"
-            del node.attr["shape"]
+            node.attr.pop("shape", None)
             node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(outer.numpy(), outer.dtype))
         else:
             _write_table(outer, node, [nodes[reader.name] for reader in inner.consumers()])
