@@ -53,7 +53,7 @@ def describe_variables(model: TensorFlowModel, objects: Any, stated: Mapping[str
             node, Restoration("") if own.key in claimed else own
         )
         node.key = restoration.key
-        if node.key not in stored:
+        if node.key not in stored and object_keys.get(node.name) not in claimed:
             node.key = object_keys.get(node.name, node.key)
         is_state = node.name in local or _TRAINING_STATE.fullmatch(node.name) or not is_saved
         node.role = Role.STATE if is_state else Role.PARAMETER

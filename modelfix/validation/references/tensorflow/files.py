@@ -201,6 +201,9 @@ class Files:
         objects = TrackableObjectGraph.FromString(self._read(_OBJECT_GRAPH, "", tf.string))
         saved = (each for node in objects.nodes for each in node.attributes)
         keys = [each.checkpoint_key for each in saved if each.full_name == variable.name]
+        # A SavedModel numbers its variables anew, so the name may have been another one's.
+        restored = {entry.key for entry in self._entries.values()}
+        keys = [key for key in keys if key not in restored]
         return self._renames.of_key(keys[0]) if len(keys) == 1 else None
 
     def _average(self, key: str) -> str | None:

@@ -149,3 +149,14 @@ def test_a_missing_or_malformed_asset():
     assert "different value for same key" in refusal("saved", "vocabulary-file")
     shutil.rmtree("saved/assets")
     assert "words.txt, which is missing" in refusal("saved", "vocabulary-file")
+
+
+def test_an_unnamed_variable_keeps_its_key_beside_the_variable_of_an_asset():
+    # The SavedModel calls the asset's variable "Variable", which was the name of the weights.
+    Path("words.txt").write_text("red\ngreen\n")
+    entries = lookup.TextFileInitializer(
+        "words.txt", tf.string, Index.WHOLE_LINE, tf.int64, Index.LINE_NUMBER
+    )
+    table, weights = lookup.StaticHashTable(entries, 2), tf.Variable([0.5, 2.0, -1.0])
+    serve = save(lambda x: tf.gather(weights, table.lookup(x)), tf.string, table, weights)
+    assert_same(serve, WORDS)
