@@ -60,7 +60,7 @@ class Assessment:
     def telling_sample(self) -> Sample | None:
         """Return the sample on which to compare the layers: a basic one, unless others fail."""
         samples = [each for each in self._evidence.samples if each.want]
-        return min(samples, key=lambda each: (each.passed, not each.is_basic), default=None)
+        return min(samples, key=lambda x: (x.passed, not x.is_basic, x.ranges_left), default=None)
 
     def mismatch(self, report: Validation) -> Finding:
         """Return the finding for the outputs that are not close enough."""

@@ -7,8 +7,8 @@ layer of the export is given the source's exact inputs, and only then compared.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, NamedTuple
+from statistics import median
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,36 +23,35 @@ from modelfix.validation.comparison.divergence import divergence_at, fused_start
 from modelfix.validation.graphs.isolation import layer_results
 from modelfix.validation.graphs.outline import Outline
 from modelfix.validation.graphs.quantizers import to_qdq
+from modelfix.validation.precision.likeness import (
+    Excerpts,
+    Pairs,
+    View,
+    candidates,
+    excerpt,
+    joined,
+    near,
+    tables,
+)
 from modelfix.validation.precision.measures import closeness_of
 from modelfix.validation.runtime import run_isolated
 from modelfix.validation.trial import Trial
 
 # Two tensors are one if they are this near, as a share of the source's length.
 _NEAR = 0.5
-# A layer below this many dB may be far off, or may be paired with the wrong tensor.
-_SURE_SNR = 14
+# A layer may be far off, or paired with the wrong tensor, if it is this many dB below the median.
+# That bound is kept within the range.
+_ODD_SNR, _SURE_RANGE = 12, (14, 22)
 # How often the tensors are paired anew, how many gaps are bridged, and from how many tensors.
 _ROUNDS, _BRIDGES, _BRIDGE_TRIES = 6, 2, 3
-_EXCERPT_VALUES = 2048
 # A layer that is closer than this, in dB, adds only what float32 does. One that overflows gets the
 # second figure.
 _EXACT_SNR, _LOWEST_SNR = 100, -99.0
 
 
-class _View(NamedTuple):
-    """A tensor of the export, with the `axes` that transpose it into the source's layout."""
-
-    name: str
-    axes: pairing.Axes
-
-
-Pairs = Mapping[Value, _View]
-Excerpts = dict[int, dict[Any, NDArray[np.float64]]]
-
-
 @dataclass
 class _Run:
-    """What the export gave, with exact values for the `pairs`. `excerpts` are by size and view."""
+    """What the export gave, with exact values for the `pairs`."""
 
     pairs: Pairs
     excerpts: Excerpts
@@ -85,7 +84,7 @@ class _Ranking:
         for value, array in pairing.source_tensors(trial, sample, values, self._sizes):
             # A mask hides all else in a tensor, and is clipped in reduced precision.
             if pairing.is_telling(array) and np.abs(array).max() < MASK_FACTOR:
-                self._sources[array.size][value] = _excerpt(array)
+                self._sources[array.size][value] = excerpt(array)
 
     def layers(self) -> tuple[LayerNoise, ...]:
         """Pair the tensors, and return the layers in the order of their own errors."""
@@ -110,7 +109,7 @@ class _Ranking:
     def _settled(self, run: _Run, known: Pairs) -> _Run:
         """Pair the tensors again and again, as the exact inputs bring them nearer."""
         for number in range(_ROUNDS):
-            pairs = _joined(self._near(run, _NEAR), known)
+            pairs = joined(near(self._sources, run.excerpts, _NEAR), known)
             if pairs == run.pairs or (number > 2 and len(pairs) <= len(run.pairs)):
                 break
             run = self._run(pairs)
@@ -122,31 +121,38 @@ class _Ranking:
         With a wrong scale, a layer's result is near nothing in the source, and neither are those
         after it. Their error would be put on the next layer that happens to have a pair.
         """
-        if min(run.snrs.values(), default=_SURE_SNR) >= _SURE_SNR:
+        if not run.snrs:
             return None
-        sure = {x: view for x, view in run.pairs.items() if run.snrs.get(x, 0) >= _SURE_SNR}
-        base = self._run(_joined(sure, known))
-        tries = ((pair, self._run({**base.pairs, **pair})) for pair in self._guesses(base))
-        best = max(tries, key=lambda each: self._agreement(each[1]), default=None)
-        return best if best and self._agreement(best[1]) > self._agreement(run) else None
+        bound = float(np.clip(median(run.snrs.values()) - _ODD_SNR, *_SURE_RANGE))
+        if min(run.snrs.values()) >= bound:
+            return None
 
-    def _guesses(self, run: _Run) -> Iterator[Pairs]:
+        def agreement(each: _Run) -> int:
+            return len(near(self._sources, each.excerpts, 10 ** (-bound / 20)))
+
+        base, doubted = run, {x for x, snr in run.snrs.items() if snr < bound}
+        # A layer without an error may only have repeated what a wrong pair fed it.
+        exact = {x for x, snr in run.snrs.items() if snr >= _EXACT_SNR} - known.keys()
+        while doubted:
+            kept = {x: view for x, view in base.pairs.items() if x not in doubted}
+            base = self._run(joined(kept, known))
+            doubted = {x for x, snr in base.snrs.items() if x in exact and snr < bound}
+        tries = ((pair, self._run({**base.pairs, **pair})) for pair in self._guesses(base, bound))
+        best = max(tries, key=lambda each: agreement(each[1]), default=None)
+        return best if best and agreement(best[1]) > agreement(run) else None
+
+    def _guesses(self, run: _Run, bound: float) -> Iterator[Pairs]:
         """Yield pairs for the first tensors in the gap before the worst pair that has one."""
         by_name = {view.name: value for value, view in run.pairs.items()}
-        bad = sorted(
-            (x for x, snr in run.snrs.items() if snr < _SURE_SNR), key=run.snrs.__getitem__
-        )
+        bad = sorted((x for x, snr in run.snrs.items() if snr < bound), key=run.snrs.__getitem__)
         for end in bad:
             names = self._read_by([run.pairs[end].name], by_name) - by_name.keys()
-            found: dict[Value, list[_View]] = {}
+            found: dict[Value, list[View]] = {}
             gap = self._gap_before(end, run.pairs)
-            for values, views, _, cosines in self._tables(run):
-                free = [n for n, view in enumerate(views) if view.name in names]
-                for row, value in enumerate(values):
-                    if free and value in gap:
-                        # Clipping can leave no likeness, so the first of that size is tried too.
-                        likest = max(free, key=cosines[row].__getitem__)
-                        found[value] = [views[n] for n in dict.fromkeys((likest, free[0]))]
+            for values, views, _, cosines in tables(self._sources, run.excerpts):
+                for value, row in zip(values, cosines, strict=True):
+                    if value in gap and (some := candidates(views, row, names)):
+                        found[value] = some
             for value in [each for each in self._values if each in found][:_BRIDGE_TRIES]:
                 yield from ({value: view} for view in found[value])
             if found:
@@ -162,13 +168,9 @@ class _Ranking:
             pending += fresh
         return gap
 
-    def _agreement(self, run: _Run) -> int:
-        """Return the number of tensors that are surely the source's in a run."""
-        return len(self._near(run, 10 ** (-_SURE_SNR / 20)))
-
     def _output_pairs(self) -> Pairs:
         return {
-            fetch.value: _View(fetch.name, None)
+            fetch.value: View(fetch.name, None)
             for fetch in self._trial.fetches
             if fetch.value in self._sources.get(self._sizes.get(fetch.name, 0), ())
         }
@@ -195,7 +197,7 @@ class _Ranking:
                     run.snrs[by_name[name]] = closeness_of(array, exact[name]).snr
                 for axes in pairing.layouts(array.ndim) if array.size in self._sources else ():
                     moved = array.transpose(axes) if axes else array
-                    run.excerpts[array.size][_View(name, axes)] = _excerpt(moved)
+                    run.excerpts[array.size][View(name, axes)] = excerpt(moved)
         return run
 
     def _read_by(self, names: list[str], fed: Mapping[str, Value]) -> set[str]:
@@ -208,51 +210,7 @@ class _Ranking:
             pending += fresh - fed.keys()
         return read
 
-    def _as_exported(self, array: NDArray[Any], view: _View) -> NDArray[Any]:
+    def _as_exported(self, array: NDArray[Any], view: View) -> NDArray[Any]:
         shape = self._forms[view.name][0]
         axes = view.axes or range(len(shape))
         return array.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
-
-    def _tables(self, run: _Run) -> Iterator[tuple[list[Value], list[_View], Any, Any]]:
-        """Yield, for each size, both sides' tensors with their distances and their cosines."""
-        for size, exported in run.excerpts.items():
-            sources = self._sources[size]
-            theirs, ours = np.stack([*sources.values()]), np.stack([*exported.values()])
-            products = theirs @ ours.T
-            own, other = (theirs**2).sum(1)[:, None] + 1e-300, (ours**2).sum(1) + 1e-300
-            distances = np.sqrt(np.maximum(own + other - 2 * products, 0) / own)
-            yield [*sources], [*exported], distances, products / np.sqrt(own) / np.sqrt(other)
-
-    def _near(self, run: _Run, distance: float) -> Pairs:
-        """Return the tensors within a distance that are nearer to each other than to any other."""
-        return {
-            values[row]: views[column]
-            for values, views, distances, _ in self._tables(run)
-            for row, column in _mutual(distances)
-            if distances[row, column] < distance
-        }
-
-
-def _joined(*sets: Pairs) -> Pairs:
-    """Return the pairs with each tensor in one of them. Later sets win."""
-    by_value = {value: view for pairs in sets for value, view in pairs.items()}
-    by_name = {view.name: value for pairs in sets for value, view in pairs.items()}
-    return {value: view for value, view in by_value.items() if by_name[view.name] == value}
-
-
-def _mutual(distances: NDArray[np.float64]) -> Iterator[tuple[int, int]]:
-    """Yield each row and column that are each other's nearest. Among equals, the first counts."""
-    rounded = distances.round(6)
-    rows = rounded.argmin(0)
-    return ((row, int(n)) for row, n in enumerate(rounded.argmin(1)) if rows[n] == row)
-
-
-def _excerpt(array: NDArray[Any]) -> NDArray[np.float64]:
-    """Return some of an array's values, from the same places in all arrays of its size."""
-    values = array.flat[_places(array.size)].astype("float64")
-    return np.nan_to_num(values, posinf=0, neginf=0)
-
-
-@cache
-def _places(size: int) -> NDArray[np.int64]:
-    return np.random.default_rng(0).choice(size, min(size, _EXCERPT_VALUES), replace=False)

@@ -19,7 +19,7 @@ from modelfix.validation.trial import Trial
 
 # A tensor leaves its range if its mean square overshoot, in steps, is above this.
 _OVERSHOOT = 0.25
-# The factors by which a sample shrinks. It goes below a quarter only if most tensors still leave
+# The factors by which a sample shrinks. It goes below a quarter only if several tensors still leave
 # their ranges: a single range that is so much narrower than the others is a fault.
 _FACTORS = (1, 0.8, 0.64, 0.5, 0.4, 0.32, 0.25)
 _SMALL_FACTORS = (0.18, 0.125, 0.09, 0.06)
@@ -46,14 +46,14 @@ class Calibration:
             _spread(x, recipe.own.get(n, recipe.spread), *self.ranges[n]) if n in self.ranges else x
             for n, x in enumerate(values)
         ]
-        best, fewest = values, self._count
+        best, least = values, (self._count, np.inf)
         for factor in (*_FACTORS, *_SMALL_FACTORS) if self._floats else (1,):
-            if not fewest or (factor in _SMALL_FACTORS and 2 * fewest <= self._count):
+            if least[0] <= (max(self._count // 4, 1) if factor in _SMALL_FACTORS else 0):
                 break
             for shrunk in self._shrunk(values, factor):
-                if (count := self._ranges_left(shrunk)) < fewest:
-                    best, fewest = shrunk, count
-        return best, fewest
+                if (excess := self._excess(shrunk)) < least:
+                    best, least = shrunk, excess
+        return best, least[0]
 
     def _shrunk(self, values: Arrays, factor: float) -> Iterator[Arrays]:
         """Yield the sample shrunk towards the middle of each range, and towards zero."""
@@ -68,13 +68,15 @@ class Calibration:
                 for place, x in enumerate(values)
             ]
 
-    def _ranges_left(self, values: Arrays) -> int:
+    def _excess(self, values: Arrays) -> tuple[int, float]:
+        """Return the number of ranges that a sample leaves and, if that is most, by how much."""
         trial = self._trial
         try:
             (overshoots,) = run_variant(trial.path, "ranges", [trial.open_inputs(values)])[1]
         except ChildError:
-            return 0  # Nothing is known against the sample, so it counts.
-        return int((np.array(overshoots) > _OVERSHOOT).sum())
+            return 0, 0  # Nothing is known against the sample, so it counts.
+        count = int((np.array(overshoots) > _OVERSHOOT).sum())
+        return count, float(np.log1p(overshoots).sum()) if 2 * count > self._count else 0
 
 
 def _spread(values: NDArray[Any], kind: Kind, low: float, high: float) -> NDArray[Any]:

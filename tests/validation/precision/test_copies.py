@@ -39,7 +39,10 @@ def slow(*values):
     ("model", "form", "scale", "layer"),
     [
         ("cnn", "float16", "head.weight", "head"),
-        ("cnn", "dynamic", "stem.0.weight_scale", "stem.0"),
+        ("cnn", "dynamic", "onnx::Conv_33_scale", "blocks.0.conv"),
+        slow("cnn", "QDQ", "onnx::Conv_37_quantized_scale", "blocks.1.conv"),
+        slow("cnn", "QOperator", "x_scale", "stem.0"),
+        slow("encoder", "dynamic", "onnx::MatMul_204_scale", "layer.0.attention.query"),
         ("cnn", "QDQ", "head.weight_scale", "head"),
         slow("cnn", "QOperator", "stem.0.weight_scale", "stem.0"),
         ("encoder", "float16", "words.weight", "words"),
