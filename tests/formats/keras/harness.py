@@ -80,7 +80,7 @@ def answers(model, *arrays):
 def exported(path, **options):
     """Return the export of a file, which must be valid ONNX."""
     report = repair(path, **options)
-    assert not report.exit_code, "\n".join(f.message for f in report.findings if f.blocks)
+    assert not report.exit_code, "\n".join(f.message for f in report.findings if not f.fixed)
     (file,) = (name for name in report.files if name.endswith(".onnx"))
     onnx.checker.check_model(file, full_check=True)
     return onnx.load(file)

@@ -62,6 +62,8 @@ class Layer:
     entry: dict[str, Any] = field(default_factory=dict)
     # Its class as the file names it. A subclass of Functional, for one, is read as Functional.
     stored_class: str = ""
+    # Its name in the file. A custom layer's config may lack it, and then a Sequential has none.
+    stored_name: str = ""
     # Its folder among the weights and assets of a zip, such as "layers/dense_1/".
     stored_at: str | None = None
 

@@ -12,6 +12,8 @@ from modelfix.core.graph import Weight
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_CHUNK_BYTES = 1 << 22
+
 
 @dataclass(eq=False)
 class KerasWeight(Weight):
@@ -30,7 +32,9 @@ class KerasWeight(Weight):
 
         values = np.asarray(self.array(), np.dtype(self.dtype).newbyteorder("<"))
         assert values.shape == self.shape, f"{self.key} is {values.shape}, not {self.shape}"
-        yield values.tobytes()
+        flat, step = values.reshape(-1), _CHUNK_BYTES // values.itemsize
+        for start in range(0, flat.size, step):
+            yield flat[start : start + step].tobytes()
 
     def derived(
         self, shape: Sequence[int], change: Callable[[NDArray[Any]], NDArray[Any]]

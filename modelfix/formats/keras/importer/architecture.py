@@ -94,6 +94,7 @@ class _Reader:
         rest = {key: value for key, value in entry.items() if key not in _OWN_KEYS}
         layer = Layer(_ALIASES.get(kind, str(kind)), config, entry.get("module"), entry=rest)
         layer.stored_class = str(kind)
+        layer.stored_name = str(config.get("name") or entry.get("name") or "")
         if _has_wiring(config) and not layer.is_model:
             layer.class_name, layer.module = "Functional", None
         if layer.is_model:

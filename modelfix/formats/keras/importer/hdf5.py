@@ -79,14 +79,19 @@ class Hdf5:
             if getattr(dataset, "shape", None) is None:
                 return None
             self._check(dataset, key)
-            shape, dtype = dataset.shape, dataset.dtype.name
+            shape, dtype, offset = dataset.shape, dataset.dtype, _plain_offset(dataset)
 
         def array() -> NDArray[Any]:
-            with self._opened() as file, self._reading():
-                values: NDArray[Any] = self._find(path, file)[...]
-                return values
+            import numpy as np
 
-        return KerasWeight(key, key, shape, dtype, array)
+            with self._reading():
+                if offset is not None:
+                    count = math.prod(shape)
+                    return np.fromfile(self._path, dtype, count, offset=offset).reshape(shape)
+                with self._opened() as file:
+                    return np.asarray(self._find(path, file)[...])
+
+        return KerasWeight(key, key, shape, dtype.name, array)
 
     def _check(self, dataset: Any, key: str) -> None:
         if dataset.is_virtual or dataset.external:
@@ -117,10 +122,10 @@ class Hdf5:
 
         found = file or self._file
         for part in filter(None, path.split("/")):
-            link = found.get(part, getlink=True) if isinstance(found, h5py.Group) else None
-            if link is None:
+            name = part.encode()
+            if not isinstance(found, h5py.Group) or not found.id.links.exists(name):
                 return None
-            if not isinstance(link, h5py.HardLink):
+            if found.id.links.get_info(name).type != h5py.h5l.TYPE_HARD:
                 raise self._link(path)
             found = found[part]
         return found
@@ -141,6 +146,17 @@ class Hdf5:
         except _DAMAGE as error:
             what = f"is a damaged or cut-off HDF5 file: {error}"
             raise self._refusal(what, "Download or save it again") from None
+
+
+def _plain_offset(dataset: Any) -> int | None:
+    """Return where an array starts in the file, if it lies there in one piece as numpy holds it."""
+    import h5py
+
+    is_plain = dataset.dtype.kind in "iuf" and dataset.id.get_type() == h5py.h5t.py_create(
+        dataset.dtype
+    )
+    offset: int | None = dataset.id.get_offset() if is_plain else None
+    return offset
 
 
 def _is_written(dataset: Any) -> bool:

@@ -15,6 +15,7 @@ from modelfix.formats.keras.graph.records import Layer, network_of
 from modelfix.formats.keras.graph.roles import is_custom, roles_of
 from modelfix.formats.keras.graph.weights import KerasWeight
 from modelfix.formats.keras.importer.hdf5 import Hdf5
+from modelfix.formats.keras.importer.keyed_weights import snake_case
 
 _ADVICE = "If the weights are of another version of the network, pass its own with --params"
 # What other releases call an array, by the end of its role's name.
@@ -34,10 +35,15 @@ def bind_listed(root: Layer, store: Hdf5, major: int) -> list[KerasWeight]:
     groups = _groups(store)
     stored = {name: arrays for name, arrays in groups if arrays}
     assert root.body
+    everyone = network_of(root.body).layers
+    # Only the file says whether a custom layer has weights. A chain's groups are in its order.
+    names = dict(zip(everyone[::-1], (name for name, _ in groups[::-1]), strict=False))
+    if root.class_name != "Sequential":
+        names = {layer: layer.stored_name for layer in everyone}
     layers = [
         layer
-        for layer in network_of(root.body).layers
-        if _places(layer, major) or (_custom_in(layer, major) and _name(layer) in stored)
+        for layer in everyone
+        if _places(layer, major) or (_custom_in(layer, major) and names.get(layer) in stored)
     ]
     filled = [arrays for _, arrays in groups if arrays]
     if len(layers) != len(filled):
@@ -51,7 +57,7 @@ def bind_listed(root: Layer, store: Hdf5, major: int) -> list[KerasWeight]:
 
 
 def _name(layer: Layer) -> str:
-    return str(layer.config.get("name", layer.class_name))
+    return layer.stored_name or layer.class_name
 
 
 def _groups(store: Hdf5) -> list[tuple[str, list[KerasWeight]]]:
@@ -126,14 +132,7 @@ def _layer_by_layer(layer: Layer, major: int) -> list[_Place]:
 def _bind(layer: Layer, arrays: list[KerasWeight], major: int, file: str) -> Iterator[Finding]:
     """Give a top-level layer, and all that it holds, the arrays of its group."""
     orders = [_places(layer, major), _layer_by_layer(layer, major), _places(layer, major, False)]
-    customs = _custom_in(layer, major)
-    # A custom layer's arrays are told by their names, unless it is alone or runs in two directions.
-    is_even = not orders[0] and (len(customs) == 1 or layer.class_name == "Bidirectional")
-    for number, custom in enumerate(customs):
-        if is_even:
-            own = arrays[: len(arrays) // (len(customs) - number)]
-        else:
-            own = [array for array in arrays if _is_in_scope(array, _name(custom))]
+    for custom, own in _customs_arrays(layer, arrays, orders[0], major).items():
         custom.weights = {str(index): array for index, array in enumerate(own)}
         arrays = [array for array in arrays if array not in own]
     if len(arrays) != len(orders[0]):
@@ -155,6 +154,36 @@ def _bind(layer: Layer, arrays: list[KerasWeight], major: int, file: str) -> Ite
             named = {r: a for r in own_arrays for a in own_arrays.values() if _is_called(a, r)}
             own_arrays = named if len(named) == len(own_arrays) else own_arrays
         owner.weights = {role: own_arrays[role] for role in roles_in_order}
+
+
+def _customs_arrays(
+    layer: Layer, arrays: list[KerasWeight], places: list[_Place], major: int
+) -> dict[Layer, list[KerasWeight]]:
+    """Return the arrays of each custom layer within a top-level one.
+
+    Their names tell them, unless the layer is alone or runs in two directions. The trace of the
+    user's code checks their shapes later.
+    """
+    customs = _custom_in(layer, major)
+    if customs and not places and (len(customs) == 1 or layer.class_name == "Bidirectional"):
+        count = len(arrays) // len(customs)
+        return {each: arrays[n * count : (n + 1) * count] for n, each in enumerate(customs)}
+    if not customs:
+        return {}
+    scopes = {each.stored_name: each for each in (*(place.layer for place in places), *customs)}
+    paths = [array.stored_key.split("/")[:-1] for array in arrays]
+    for custom in (each for each in customs if not each.stored_name):
+        usual = re.compile(snake_case(custom.class_name.rpartition(">")[2]) + r"(_\d+)?")
+        free = (s for path in paths for s in path if usual.fullmatch(s) and s not in scopes)
+        scopes[next(free, "")] = custom
+    owners = [next((scopes[s] for s in path if s in scopes), None) for path in paths]
+    own: dict[Layer, list[KerasWeight]] = {each: [] for each in customs}
+    for index, array in enumerate(arrays):
+        # A Sequential within a custom layer names its arrays outside that layer's scope.
+        before, after = (next(filter(None, s), None) for s in (owners[index::-1], owners[index:]))
+        if (owner := before if before in own else after) in own:
+            own[owner].append(array)
+    return own
 
 
 def _agreement(order: Sequence[_Place], arrays: Sequence[KerasWeight]) -> tuple[int, bool]:

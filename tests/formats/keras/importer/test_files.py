@@ -118,6 +118,15 @@ def test_a_folder_counts_each_model_once(take):
     assert sorted(Path(each.path).name for each in report.models) == ["new.keras", "old.json"]
 
 
+@pytest.mark.parametrize("how", [{"compression": "gzip"}, {"chunks": (3, 2)}, {"dtype": ">f4"}])
+def test_an_array_that_another_tool_stored_again(how, take, assert_right):
+    with h5py.File(take("old.h5"), "r+") as file:
+        values = file[KERNEL][...]
+        del file[KERNEL]
+        file.create_dataset(KERNEL, data=values, **how)
+    assert_right("old.h5")
+
+
 def test_a_file_can_be_saved_over_after_a_run(take):
     gc.disable()
     try:

@@ -19,21 +19,22 @@ from modelfix.formats.keras.operators.families import (
 )
 from modelfix.formats.keras.operators.registry import LOWERINGS
 
-__all__ = [
-    "LOWERINGS",
-    "activations",
-    "arithmetic",
-    "arrays",
-    "attention",
-    "categories",
-    "convolution",
-    "core",
-    "images",
-    "merging",
-    "normalization",
-    "pooling",
-    "recurrent",
-    "reductions",
-    "reshaping",
-    "wrappers",
-]
+__all__ = ["FAMILIES", "LOWERINGS"]
+
+FAMILIES = (
+    activations,
+    arithmetic,
+    arrays,
+    attention,
+    categories,
+    convolution,
+    core,
+    images,
+    merging,
+    normalization,
+    pooling,
+    recurrent,
+    reductions,
+    reshaping,
+    wrappers,
+)

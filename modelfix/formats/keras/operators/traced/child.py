@@ -85,7 +85,7 @@ def _traced(layer: Any, job: Facts) -> tuple[Any, list[tuple[int, int | None]]]:
 
     def call(*tensors: Any) -> list[Any]:
         args, kwargs = _filled(plain(job["call"]), tensors)
-        if hasattr(layer, "trainable_weights"):
+        if hasattr(layer, "get_weights"):
             kwargs.setdefault("training", False)
             # The repairs pass a mask to any custom layer, since no file says which take one.
             if "mask" in kwargs and "mask" not in inspect.signature(layer.call).parameters:
@@ -131,6 +131,7 @@ def _load_weights(layer: Any, arrays: Arrays, paths: list[str] | None, keras: An
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "layer.weights.h5")
             with h5py.File(path, "w") as file:
+                file.create_group("vars")
                 for name, array in zip(paths, arrays, strict=True):
                     file[f"held/{name}"] = array
             holder.load_weights(str(path))
