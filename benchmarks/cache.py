@@ -6,6 +6,7 @@ import sys
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from benchmarks.measure import Command, measure
@@ -44,19 +45,22 @@ class Cache:
         return self.folder(name, lambda folder: measure((*command, name, folder)))
 
     def tensorflow_model(self, name: str) -> Path:
-        """Return the `.meta` or the SavedModel that `write_<name>.py` saves."""
+        """Return the `.meta`, the `.h5` or the SavedModel that `write_<name>.py` saves."""
         command = [self.python("tf2onnx", TF2ONNX_PACKAGES), PEER_SCRIPTS / f"write_{name}.py"]
         folder = self.folder(name, lambda folder: measure((*command, folder)))
-        return next(folder.glob("*.meta"), folder)
+        return next(chain(folder.glob("*.meta"), folder.glob("*.h5")), folder)
 
     def mx_onnx(self, model: Path, target: Path) -> Command:
         return (*self._mxnet("export_mxnet.py"), model, target)
 
     def tf2onnx(self, source: Path, target: Path) -> Command:
-        ends = "--inputs", "input:0", "--outputs", "logits:0"
+        flags = {
+            ".meta": ("--checkpoint", source, "--inputs", "input:0", "--outputs", "logits:0"),
+            ".h5": ("--keras", source),
+        }
         return (
             *(self.python("tf2onnx", TF2ONNX_PACKAGES), "-m", "tf2onnx.convert"),
-            *(("--saved-model", source) if source.is_dir() else ("--checkpoint", source, *ends)),
+            *flags.get(source.suffix, ("--saved-model", source)),
             *("--opset", "17", "--output", target),
         )
 

@@ -105,10 +105,12 @@ ROWS: dict[str, Callable[[Cache], list[Comparison]]] = {
     "checkpoint": checkpoint,
     "bert": partial(tensorflow, "bert", "BERT-base SavedModel"),
     "unrolled": partial(tensorflow, "unrolled", "LSTM unrolled over 200 steps"),
+    "keras": partial(tensorflow, "keras_resnet", "Keras ResNet-50 `.h5`"),
     "gluon-inference": gluon_inference,
     "checkpoint-inference": partial(tensorflow_inference, "resnet", "TF1 ResNet-50"),
     "bert-inference": partial(tensorflow_inference, "bert", "BERT-base"),
     "unrolled-inference": partial(tensorflow_inference, "unrolled", "unrolled LSTM"),
+    "keras-inference": partial(tensorflow_inference, "keras_resnet", "Keras ResNet-50"),
     "nodes": partial(growth, "nodes", 100_000, workloads.write_deep_graph, _EXPORTING),
     "tensorflow-nodes": partial(
         growth, "TensorFlow nodes", 100_000, workloads.write_deep_graph_def, _EXPORTING
