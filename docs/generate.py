@@ -10,6 +10,8 @@ from typing import Any, Literal, get_args, get_origin
 from modelfix.commands.flags import FORMAT, REPORT, Format
 from modelfix.core.flags import Declaration, Flag
 from modelfix.core.keywords import all_declarations, declarations
+from modelfix.formats.keras.operators import families as keras_families
+from modelfix.formats.keras.operators.traced.layers import BUILT_IN
 from modelfix.formats.mxnet.operators.families import FAMILIES, LOWERINGS
 from modelfix.formats.mxnet.operators.not_lowered import REASONS
 from modelfix.formats.mxnet.operators.registry import DType
@@ -19,6 +21,14 @@ from modelfix.rules import RULES
 from modelfix.running.settings import type_name
 
 NOTICE = "<!-- Made by docs/generate.py. Change the code, and run that. -->"
+# Keywords that modelfix's own repairs give a lowering. No file has them.
+KERAS_INTERNAL = (
+    "coordinates",
+    "kept_state",
+    "masked_rows",
+    "masked_start",
+    "repeats_masked_output",
+)
 
 
 def rules_page() -> Iterator[str]:
@@ -71,12 +81,14 @@ def _usage(flag: Flag, choices: list[str]) -> str:
 
 def operators_page() -> Iterator[str]:
     yield f"{NOTICE}\n# Operators\n"
-    yield "What can be exported from [MXNet](#mxnet) and from [TensorFlow](#tensorflow). The"
+    yield "What can be exported from [MXNet](#mxnet), [TensorFlow](#tensorflow) and"
+    yield "[Keras](#keras). The"
     yield "attributes listed are the ones that an export follows, with their values where they are"
     yield "a choice. Hints and training settings (`workspace`, `use_cudnn_on_gpu`) are accepted."
     yield "Any other attribute or value is refused."
     yield from _mxnet_operators()
     yield from _tensorflow_operators()
+    yield from _keras_layers()
 
 
 def _mxnet_operators() -> Iterator[str]:
@@ -113,6 +125,18 @@ def _tensorflow_operators() -> Iterator[str]:
                 limits = f"Must be constant: {_code(each.constant_inputs)}. {limits}"
             rows.append((op, each.function, _attributes(schema), limits))
     yield from _family_tables(tensorflow_families.FAMILIES, rows)
+
+
+def _keras_layers() -> Iterator[str]:
+    yield "\n## Keras\n"
+    yield "The layers, and as `ops.` the operations, have the names and keys of Keras 3. The"
+    yield "[repairs](keras.md#repairs) turn older ones into these."
+    yield f"[Keras traces](keras.md#what-is-exported) {_code([*BUILT_IN])}."
+    rows = []
+    for op, each in sorted(keras_families.LOWERINGS.items()):
+        schema = {key: value for key, value in each.schema.items() if key not in KERAS_INTERNAL}
+        rows.append((op, each.function, _attributes(schema), inspect.getdoc(each.function) or ""))
+    yield from _family_tables(keras_families.FAMILIES, rows)
 
 
 def _family_tables(
