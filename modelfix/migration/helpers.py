@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -13,7 +13,7 @@ from modelfix.migration.horovod import RELEASE, FrontEnd
 from modelfix.migration.targets.base import Target
 
 _BLOCKS = (ast.FunctionDef, ast.ClassDef)
-_HEADER = '''"""Calls of horovod.{name} that {title} lacks or does differently, made on {title}.
+_HEADER = '''"""The calls of horovod.{name} that {title} lacks or does differently.
 
 They have the names, arguments and results of Horovod {release}. `modelfix migrate` wrote this file,
 and it is yours to edit: a later run only appends what is missing.
@@ -120,7 +120,8 @@ def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") ->
                 choose(used)
             chosen[table[name]] = None
 
-    for name in sorted(wanted):
+    # The templates' own order keeps related definitions together.
+    for name in sorted(_with_uses(table, wanted, present), key=list(table).index):
         choose(name)
     if not chosen:
         return existing or _HEADER.format(name=front.name, title=front.title, release=RELEASE)
@@ -141,6 +142,16 @@ def helper_source(front: FrontEnd, wanted: Iterable[str], existing: str = "") ->
     body = [each.text for each in chosen if each not in imports and each not in values]
     start = existing or _HEADER.format(name=front.name, title=front.title, release=RELEASE)
     return "\n\n".join([f"{start}\n{head}" if head else start, *body])
+
+
+def _with_uses(
+    table: Mapping[str, Definition], wanted: Iterable[str], present: Set[str]
+) -> set[str]:
+    """Return the wanted names and all that they use in turn, but for those that are present."""
+    found = [name for name in wanted if name in table and name not in present]
+    for name in found:
+        found += (table[name].uses & table.keys()).difference(present, found)
+    return set(found)
 
 
 def outdated(existing: str, wanted: Iterable[str]) -> list[str]:

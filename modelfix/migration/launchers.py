@@ -38,6 +38,8 @@ VARIABLE = re.compile(
     r"|ALPS_APP_PE|MP_CHILD|MPIRUN_(?:RANK|NPROCS)|HOROVOD_(?:HOSTNAME|CONTROLLER|GLOO_RENDEZ\w+)"
     r"|SLURM_(?:TASKS_PER_NODE|GTIDS|TASK_PID|STEP_?\w+|SRUN_COMM_\w+|LAUNCH_NODE_IPADDR))\b"
 )
+# These name the file of a whole job's hosts. Kubernetes' MPI operator sets them.
+HOST_FILE_VARIABLE = r"OMPI_MCA_orte_default_hostfile|(?:I_MPI_)?HYDRA_HOST_FILE"
 # In a batch script itself, these describe the allocation, which the port does not change.
 OF_THE_ALLOCATION = re.compile(r"SLURM_(NTASKS|NPROCS|N?TASKS_PER_NODE)")
 

@@ -26,7 +26,7 @@ _CPU_BUILD = re.compile(
     r"""|\bCUDA_VISIBLE_DEVICES["'\]]*[ \t]*[=:][ \t]*(?:["']?-1\b|""|'')"""
 )
 _HOSTED_RUNNER = re.compile(r"runs-on: *((?:ubuntu|macos|windows)-(?:latest|[\d.]+))(?![\w-])")
-_PYTHON = re.compile(r"(?<![\w-])python(?::|==?|[-_]version: *[\"']?)(2\.\d|3\.[0-5])(?!\d)")
+_PYTHON = re.compile(r"(?<![\w-])python(?::|==?|[-_]version: *[\"']?)([23])\.(\d\d?)")
 _OLD_TORCH = re.compile(
     r"""(?<![\w-])(?:py)?torch(?: *(?:==?|~=|<=) *["']?|/pytorch:)(?:[01]\.\d+|2\.[01])(?!\d)"""
     r"|(?<![\w-])torch *(?:>=?[\d.]+, *)?< *(?:1\b|2(?:\.[012])?(?:\.0)?(?![\d.]))"
@@ -39,10 +39,11 @@ _OWN_GROUP = re.compile(
 _OWN_GPU_ONLY = re.compile(r"CUDA_VISIBLE_DEVICES\W{0,2} *=.*(local_?rank|localid)", re.I)
 
 
-def check_visible_gpus(text: str, target: Target) -> Iterator[Finding]:
+def check_visible_gpus(file: File, text: str, target: Target) -> Iterator[Finding]:
     """Yield a warning for each line that sets CUDA_VISIBLE_DEVICES from the local rank."""
-    for match in _OWN_GPU_ONLY.finditer(without_comments(text)):
-        yield at(CANNOT_RUN_THERE, line_of(text, match.start()), target.cautions["visible GPUs"])
+    if message := target.cautions.get(f"visible GPUs in {file.kind}"):
+        for match in _OWN_GPU_ONLY.finditer(without_comments(text)):
+            yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
 
 
 def check_own_group(text: str, target: Target) -> Iterator[Finding]:
@@ -65,15 +66,28 @@ def check_place(
     `fronts` are the front ends that the project's code has on the target.
     """
     text = without_comments(text)
-    if advice := target.cautions.get("old torch"):
-        for match in _OLD_TORCH.finditer(text) if has_helper else ():
-            yield at(CANNOT_RUN_THERE, line_of(text, match.start()), advice)
-    if not (advice := target.cautions.get("no GPU")):
+    if file.kind == "shell" and not re.search(f"horovod|{target.project}", text, re.I):
         return
+    if advice := target.cautions.get("no GPU"):
+        yield from _without_gpu(file, text, fronts, advice)
+    if has_helper:
+        yield from _too_old(text, target)
+
+
+def _too_old(text: str, target: Target) -> Iterator[Finding]:
+    if advice := target.cautions.get("old torch"):
+        for match in _OLD_TORCH.finditer(text):
+            yield at(CANNOT_RUN_THERE, line_of(text, match.start()), advice)
+    for match in _PYTHON.finditer(text):
+        if (int(match[1]), int(match[2])) < target.oldest_python:
+            needed = ".".join(map(str, target.oldest_python))
+            message = f"this is Python {match[1]}.{match[2]}, and the helper module needs {needed}"
+            yield at(CANNOT_RUN_THERE, line_of(text, match.start()), f"{message}\nUse a later one.")
+
+
+def _without_gpu(file: File, text: str, fronts: Set[FrontEnd], advice: str) -> Iterator[Finding]:
     # The wheels of torch bring CUDA along, so a plain image says nothing against them.
     has_tensorflow = any("tensorflow" in front.imports for front in fronts)
-    if file.kind == "shell" and "horovod" not in text.lower() and "byteps" not in text.lower():
-        return
     for match in _CPU_BUILD.finditer(text):
         message = f"with {match[0]}, the program has no GPU\n{advice}"
         yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
@@ -87,9 +101,6 @@ def check_place(
         for match in _HOSTED_RUNNER.finditer(text):
             message = f"the runner {match[1]} has no GPU\n{advice}"
             yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
-    for match in _PYTHON.finditer(text) if has_helper else ():
-        message = f"this is Python {match[1]}, and the helper module needs 3.6\nUse a later one."
-        yield at(CANNOT_RUN_THERE, line_of(text, match.start()), message)
 
 
 def _final_images(file: File, text: str) -> list[re.Match[str]]:

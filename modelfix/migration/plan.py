@@ -223,7 +223,8 @@ def _check_places(files: Sequence[File], project: Project, drafts: Drafts) -> No
     )
     for path, draft in drafts.items():
         if draft.port.edits and draft.file.kind in ("python", "shell") and path not in left:
-            draft.port.findings += places.check_visible_gpus(Source(draft.data).text, target)
+            text = Source(draft.data).text
+            draft.port.findings += places.check_visible_gpus(draft.file, text, target)
     starting = {project.groups[p] for p, d in drafts.items() if d.port.helpers and p not in left}
     for each in ported if "own group" in target.cautions else ():
         if (

@@ -27,10 +27,11 @@ SRUN=$SRUN SLURM_PROCID=1 SLURM_CPUS_PER_TASK=99 exec "$@"
     "shifter": f'#!/bin/sh\n{_SKIP_TO_THE_PROGRAM}\nPLACE=image exec "$@"\n',
     "docker": f'#!/bin/sh\n{_SKIP_TO_THE_PROGRAM}\nexec env -i PATH="$PATH" PLACE=image "$@"\n',
 }
+TOOLS["torchrun"] = TOOLS["python"]
 
 
-def start(command, **variables):
-    """Return the command's run, and the environment of each role that it started."""
+def calls_of(command, **variables):
+    """Return the command's run, and the environment and arguments of each program it started."""
     for name, text in TOOLS.items():
         write({f"bin/{name}": text})
         Path("bin", name).chmod(0o755)
@@ -38,7 +39,12 @@ def start(command, **variables):
     run = subprocess.run(
         command, env={"PATH": path, **variables}, capture_output=True, text=True, timeout=60
     )
-    calls = [json.loads(each.read_text()) for each in Path().glob("call.*")]
+    return run, [json.loads(each.read_text()) for each in Path().glob("call.*")]
+
+
+def start(command, **variables):
+    """Return the command's run, and the call of each of BytePS's roles."""
+    run, calls = calls_of(command, **variables)
     return run, {call["DMLC_ROLE"]: call for call in calls}
 
 

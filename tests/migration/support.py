@@ -32,26 +32,26 @@ def findings(result):
     return [(file.path, f.line, f.rule) for file in result.files for f in file.findings]
 
 
-def migrated(files):
+def migrated(files, to="byteps"):
     """Migrate for real, and see that a second run changes nothing."""
     write(files)
-    result = migrate(".", write=True, jobs=1)
+    result = migrate(".", to=to, write=True, jobs=1)
     once = tree()
-    again = migrate(".", write=True, jobs=1)
+    again = migrate(".", to=to, write=True, jobs=1)
     assert tree() == once
     assert again.exit_code == result.exit_code, again
     return result
 
 
-def assert_ported(before, after, name="train.py", warnings=(), beside=None):
-    result = migrated({name: before, **(beside or {})})
+def assert_ported(before, after, name="train.py", warnings=(), beside=None, to="byteps"):
+    result = migrated({name: before, **(beside or {})}, to)
     assert [(line, rule) for _, line, rule in findings(result)] == list(warnings), result
     assert (read(name), result.exit_code) == (clean(after), 0)
 
 
-def assert_left(text, line, rule, name="train.py", beside=None):
+def assert_left(text, line, rule, name="train.py", beside=None, to="byteps"):
     """The message of the one error for which a file stays as it is."""
-    result = migrated({name: text, **(beside or {})})
+    result = migrated({name: text, **(beside or {})}, to)
     (file,) = (each for each in result.files if each.path == name)
     assert [(each.line, each.rule) for each in file.findings] == [(line, rule)], file
     assert (read(name), file.status, result.exit_code) == (clean(text), "left", 1)

@@ -1,4 +1,4 @@
-"""What can be said of the helper modules without BytePS. test_arithmetic.py runs them."""
+"""What can be said of the helper modules without running them."""
 
 import ast
 import builtins
@@ -9,10 +9,12 @@ import pytest
 import vermin
 
 from modelfix.migration.helpers import helper_source, mpi_names, offered
-from modelfix.migration.targets.byteps import BYTEPS
+from modelfix.migration.targets import BYTEPS, TARGETS, TORCH
 from tests.migration.results import PROGRAMS
 
-each_front_end = pytest.mark.parametrize("front", BYTEPS.front_ends, ids=lambda front: front.name)
+each_front_end = pytest.mark.parametrize(
+    "front", BYTEPS.front_ends + TORCH.front_ends, ids=lambda front: front.helper
+)
 
 
 def undefined_names(source):
@@ -32,11 +34,14 @@ def test_each_name_comes_with_all_that_it_uses(front):
         assert undefined_names(helper_source(front, [name])) == set(), name
 
 
-@pytest.mark.parametrize("front", BYTEPS.modules, ids=lambda front: front.name)
-def test_a_helper_is_python_3_6_and_stands_alone(front):
+@pytest.mark.parametrize(
+    ("front", "python"),
+    [(front, target.oldest_python) for target in TARGETS.values() for front in target.modules],
+)
+def test_a_helper_runs_on_old_pythons_and_stands_alone(front, python):
     source = helper_source(front, offered(front) | mpi_names())
-    ast.parse(source, feature_version=(3, 6))
-    assert max(filter(None, vermin.detect(source))) <= (3, 6)  # By what it uses of the library.
+    ast.parse(source, feature_version=python)
+    assert max(filter(None, vermin.detect(source))) <= python  # By what it uses of the library.
     assert not re.search(r"^\s*(import|from) (modelfix|horovod)", source, re.M)
     assert max(map(len, source.splitlines())) <= 100
 
@@ -48,7 +53,7 @@ def test_a_helper_holds_only_what_is_wanted(front):
     ]
 
 
-@each_front_end
+@pytest.mark.parametrize("front", BYTEPS.front_ends, ids=lambda front: front.name)
 def test_a_program_calls_every_helper_that_computes(front):
     texts = [path.read_text("utf-8") for path in PROGRAMS.glob("*.py")]
     family = "keras" if "keras" in front.name else front.name

@@ -67,7 +67,9 @@ def test_each_of_several_hosts_starts_its_share(host, expected):
     assert roles["worker"]["NVIDIA_VISIBLE_DEVICES"] == "0,1"
 
 
-@pytest.mark.parametrize("launcher", ["mpirun -np 8", "mpirun", "srun -l --mpi=pmix"])
+@pytest.mark.parametrize(
+    "launcher", ["mpirun -np 8", "mpirun", "srun -l --mpi=pmix", "horovodrun -np 8 -H $HOSTS"]
+)
 def test_slurm_starts_every_hosts_share(launcher):
     script = f"#!/bin/bash\n#SBATCH --nodes=2\n{launcher} python train.py 'a b'"
     job = {"SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_NODELIST": "node[7-8]", "SLURM_NTASKS": "8"}

@@ -95,6 +95,14 @@ def test_mpirun_starts_one_bpslaunch_in_each_worker(command):
     assert worker["OPTIONS"] == "--map-by ppr:1:node --bind-to none "
 
 
+@pytest.mark.parametrize("path", ["/etc/mpi/hostfile", '"$(OMPI_MCA_orte_default_hostfile)"'])
+def test_horovodrun_with_the_operators_host_file_becomes_mpirun(path):
+    command = f'command: [horovodrun, -np, "6", --hostfile, {path}, python, train.py]'
+    assert migrated(PROGRAM | {"job.yaml": job(command)}).exit_code == 0
+    assert container("Launcher")["command"][4:8] == ["mpirun", "--allow-run-as-root", "-np", "3"]
+    assert "hostfile" not in read("job.yaml")
+
+
 def test_one_worker_needs_no_scheduler():
     text = job(FLOW.replace('"6"', '"2"')).replace("replicas: 3", "replicas: 1")
     assert migrated(PROGRAM | {"job.yaml": text}).exit_code == 0

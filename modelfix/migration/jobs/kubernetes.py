@@ -5,7 +5,7 @@ import re
 from modelfix.migration.edits import Edit, Port, apply, line_edits
 from modelfix.migration.jobs.mpi_job import MpiJob
 from modelfix.migration.jobs.pytorch_job import pytorch_job
-from modelfix.migration.jobs.yaml_nodes import below, items_of
+from modelfix.migration.jobs.yaml_nodes import below, items_of, word_of
 from modelfix.migration.rules import CANNOT_RUN_THERE, RUN_DIFFERENTLY, at
 from modelfix.migration.shell.options import CannotPort
 from modelfix.migration.targets.base import Target
@@ -27,6 +27,11 @@ def port_job(text: str, job: MpiJob, command: Port, target: Target) -> Port:
 
 def _as_mpi_job(text: str, job: MpiJob, command: Port) -> Port:
     """The job stays as it is, and gets a warning for what BytePS would miss in a Worker."""
+    if word_of(below(job.launcher, "image")) != word_of(below(job.worker, "image")):
+        raise CannotPort(
+            "the Launcher and the Worker have different images\n"
+            "Give both the Worker's, and run migrate again."
+        )
     line = job.worker.start_mark.line + 1
     if not job.has_gpus():
         message = "the Worker asks for no GPU\nBytePS needs one nvidia.com/gpu for each rank."
@@ -54,7 +59,7 @@ def _as_pytorch_job(text: str, job: MpiJob, command: Port) -> Port:
     if _has_other_steps(job):
         cautions.append(
             "the Launcher's whole script now runs in every Worker\n"
-            "See that its other commands may run once for each, and without the Launcher's volumes."
+            "See that its other commands may run once for each, in the Worker's image and volumes."
         )
     if not is_kept:
         cautions.append(

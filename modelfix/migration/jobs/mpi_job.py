@@ -57,11 +57,6 @@ def read_job(node: Node) -> MpiJob:
             "this job runs ranks in its Launcher too\n"
             "Give it one more Worker in their place, and run migrate again."
         )
-    if word_of(below(launchers[0], "image")) != word_of(below(worker, "image")):
-        raise CannotPort(
-            "the Launcher and the Worker have different images\n"
-            "Give both the Worker's, and run migrate again."
-        )
     names = (below(each, "name") for each in elements(below(launchers[0], "env")))
     pods = Pods(
         _number(below(replicas[1], "replicas"), "the Worker's replicas"),

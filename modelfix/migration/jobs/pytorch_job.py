@@ -16,6 +16,7 @@ from yaml import MappingNode, Node
 from modelfix.migration.edits import Edit, apply
 from modelfix.migration.jobs.mpi_job import MpiJob, read_job
 from modelfix.migration.jobs.yaml_nodes import below, elements
+from modelfix.migration.launchers import HOST_FILE_VARIABLE
 from modelfix.migration.shell.options import CannotPort
 
 Data = dict[str, Any]
@@ -71,7 +72,7 @@ def _as_data(old: Data, job: MpiJob) -> Data:
     own = " ".join(map(str, [*main.pop("command", []), *main.pop("args", [])]))
     if not _ONLY_WAITS.fullmatch(own):
         raise CannotPort(f"the Worker has a command of its own{_BY_HAND}")
-    if "/etc/mpi/" in str([first.get("command"), first.get("args")]):
+    if re.search(f"/etc/mpi/|{HOST_FILE_VARIABLE}", str([first.get("command"), first.get("args")])):
         raise CannotPort(f"the Launcher's command reads the MPI operator's files{_BY_HAND}")
     least = spec.get("runPolicy", {}).get("schedulingPolicy", {}).get("minAvailable", 0)
     if least > job.pods.replicas:

@@ -39,8 +39,14 @@ class _Read:
 
     def number(self, formula: str) -> str:
         """Return the source of an expression that computes a formula of variables."""
-        lookup = "({0}\\g<0>{0})" if self.is_getenv else "[{0}\\g<0>{0}]"
-        return re.sub(r"\w+", f"int({self.source}{lookup.format(self.quote)})", formula)
+        return re.sub(r"\w+", lambda name: f"int({self.text(name[0])})", formula)
+
+    def text(self, formula: str) -> str:
+        """Return the source of an expression that gives the formula's value as a string."""
+        if not formula.isidentifier():
+            return f"str({self.number(formula)})"
+        name = f"{self.quote}{formula}{self.quote}"
+        return f"{self.source}({name})" if self.is_getenv else f"{self.source}[{name}]"
 
 
 def port_variable(code: Code, node: cst.CSTNode, value: str, context: Context, port: Port) -> None:
@@ -102,21 +108,22 @@ def _edits(
         return None
     if isinstance(read.node, cst.Comparison):
         return [] if is_slurms else [code.replace(node, node.value.replace(name, launcher.mark))]
-    value, (start, end) = read.number(launcher.formulas[PLACES[name]]), code.span(read.node)
+    formula, (start, end) = launcher.formulas[PLACES[name]], code.span(read.node)
+    value, text = read.number(formula), read.text(formula)
     test = read.is_set(launcher.mark)
     # Slurm's variables also tell whether Slurm is there, and serve programs without Horovod.
     is_call = isinstance(read.node, cst.Call)
     if is_slurms and (is_call or is_library or is_conditional(code, node)):
         test += f" and {read.is_set(name)}"
-        return [Edit(start, start, f"(str({value}) if {test} else "), Edit(end, end, ")")]
+        return [Edit(start, start, f"({text} if {test} else "), Edit(end, end, ")")]
     if isinstance(read.node, cst.Call):
-        return _with_default(code, read.node, f"(str({value}) if {test} else ")
+        return _with_default(code, read.node, f"({text} if {test} else ")
     argument = code.parents[read.node]
     outer = code.parents[argument] if isinstance(argument, cst.Arg) else None
     if isinstance(outer, cst.Call) and code.spelling(outer.func) == "int":
         is_bare = isinstance(code.parents[outer], cst.Assign | cst.Return | cst.Arg)
-        return [code.replace(outer, value if is_bare else f"({value})")]
-    return [code.replace(read.node, f"str({value})")]
+        return [code.replace(outer, value if is_bare or formula.isidentifier() else f"({value})")]
+    return [code.replace(read.node, text)]
 
 
 def _with_default(code: Code, call: cst.Call, head: str) -> list[Edit]:

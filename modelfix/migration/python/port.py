@@ -30,7 +30,7 @@ def port_python(text: str, context: Context) -> Port:
     port_traces(code, context, port)
     port.edits += imports.edits()
     if code.is_python_2 and port.helpers:
-        message = "this is Python 2, and the helper module needs Python 3.6\nPort it to Python 3."
+        message = "this is Python 2, and the helper module needs Python 3\nPort it to Python 3."
         port.findings.append(at(RUN_DIFFERENTLY, None, message))
     return port if port.edits or port.is_blocked else Port()
 

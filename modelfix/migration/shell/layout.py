@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from modelfix.migration.launchers import HOST_FILE_VARIABLE
 from modelfix.migration.shell.options import CannotPort, Launch
 from modelfix.migration.targets.base import Launcher
 
@@ -11,6 +12,8 @@ BatchSystem = Literal["slurm", "slurm on one node", "lsf", "other"]
 
 _UNEQUAL = "the hosts get unequal numbers of ranks\nThe port needs the same number on each."
 _LOCAL = ("localhost", "127.0.0.1")
+# The MPI operator's list of its Workers.
+_OPERATORS_HOST_FILE = re.compile(rf"/etc/mpi/hostfile|'?\$[({{]?({HOST_FILE_VARIABLE})[)}}]?'?")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class Pods:
 
     def layout(self, launch: Launch) -> Layout:
         """Return the layout of the job's line. Raise CannotPort unless it fills every Worker."""
-        if launch.hosts or launch.host_file not in (None, "/etc/mpi/hostfile"):
+        is_own_file = launch.host_file and not _OPERATORS_HOST_FILE.fullmatch(launch.host_file)
+        if launch.hosts or is_own_file:
             raise CannotPort(
                 "the line names its own hosts\nLeave them to the operator, and run migrate again."
             )
@@ -70,18 +74,24 @@ class Pods:
         return Layout(str(self.replicas), str(count // self.replicas))
 
 
-def batch_system_of(script: str, launcher: str) -> BatchSystem | None:
-    """Return the batch system whose allocation the launcher fills, or None.
+def batch_system_of(script: str, launcher: str, launch: Launch) -> BatchSystem | None:
+    """Return the batch system whose allocation the launch fills, or None.
 
-    horovodrun knows only LSF's allocations.
+    horovodrun knows only LSF's allocations. So Slurm scripts list theirs in a variable or a file.
     """
+    slurm: BatchSystem | None = None
+    if re.search(r"^#SBATCH", script, re.M):
+        sizes = re.findall(r"^#SBATCH.*?(?:--nodes[= ]|-N ?) *(\S+)", script, re.M)
+        slurm = "slurm on one node" if sizes == ["1"] else "slurm"
+    if launch.hosts or launch.host_file:
+        is_computed = launch.host_file or re.match("[$`]", launch.hosts or "")
+        return slurm if is_computed and (launch.count or launch.per_host) else None
     if re.search(r"^#BSUB", script, re.M):
         return "lsf"
     if "horovodrun" in launcher:
         return None
-    if re.search(r"^#SBATCH", script, re.M):
-        sizes = re.findall(r"^#SBATCH.*?(?:--nodes[= ]|-N ?) *(\S+)", script, re.M)
-        return "slurm on one node" if sizes == ["1"] else "slurm"
+    if slurm:
+        return slurm
     return "other" if re.search(r"^#(PBS|\$ )", script, re.M) else None
 
 
@@ -102,7 +112,7 @@ def layout_of(launch: Launch, batch_system: BatchSystem | None, launcher: Launch
         first = '$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'
         layout = Layout("${SLURM_JOB_NUM_NODES:?}", per_host or gpus, first)
         return _shared_out(layout, count, launcher.slurm_hosts)
-    if launch.hosts or launch.host_file or batch_system in ("lsf", "other"):
+    if batch_system != "slurm on one node" and (launch.hosts or launch.host_file or batch_system):
         hosts = f"${{{launcher.hosts}:?set it to the number of hosts}}"
         return _shared_out(Layout(hosts, per_host or gpus, asked), count, launcher.hosts)
     return Layout("1", count or per_host or gpus)

@@ -9,6 +9,7 @@ from modelfix.migration.edits import Edit, line_of
 from modelfix.migration.launchers import (
     ANY_LAUNCHER,
     DIRECT_LAUNCHERS,
+    HOST_FILE_VARIABLE,
     OF_THE_ALLOCATION,
     PLACES,
     VARIABLE,
@@ -54,7 +55,7 @@ def lost_variables(
         if name in launcher.renamed or before.endswith("DMLC_WORKER_ID=$"):
             continue
         is_set = text.startswith("=", match.end()) or re.search(r"(-x|export|unset) +$", before)
-        is_setting = bool(is_set) or name.startswith("OMPI_MCA_btl")
+        is_setting = is_set or re.match(f"OMPI_MCA_btl|{HOST_FILE_VARIABLE}", name)
         # In quotes or after a backslash, it is read later, by each rank's own shell.
         line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
         is_deferred = line.count("'") % 2 or re.search(r"\\\$\{?$", before)

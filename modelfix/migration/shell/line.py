@@ -72,8 +72,12 @@ class Line:
         container = container_of(command)
         parts = self._text, self._node, self._words, self._index, self._setting, launch, container
         writer, name = _WRITERS[target.launcher.name](*parts), target.launcher.name
-        has_hosts = launch.hosts or launch.host_file
-        batch = None if has_hosts else batch_system_of(self._text, launcher)
+        batch = batch_system_of(self._text, launcher, launch)
+        if batch and (hosts := launch.hosts or launch.host_file):
+            writer.cautions.append(
+                f"{hosts} is taken to list all the nodes of the Slurm job, and is no longer read\n"
+                "If it lists only some of them, ask Slurm for no more."
+            )
         if pods := self._setting.pods:
             self._port.edits += writer.in_pods(pods.layout(launch), pods)
         elif (layout := layout_of(launch, batch, target.launcher)).hosts == "1":

@@ -87,7 +87,8 @@ class Torchrun(Writer):
         return launcher, flags, self.spelling(*nodes)
 
     def _note_threads(self, layout: Layout) -> None:
-        if layout.gpus != "1" and "OMP_NUM_THREADS" not in self.text:
+        of_the_job = self.setting.pods.variables if self.setting.pods else ()
+        if layout.gpus != "1" and "OMP_NUM_THREADS" not in " ".join([self.text, *of_the_job]):
             self.cautions.append(
                 "torchrun gives each rank one OpenMP thread, unless OMP_NUM_THREADS is set\n"
                 "Set it if the ranks compute on the CPU."

@@ -57,6 +57,8 @@ class Target:
     # The entry for a list of packages, and whether a Horovod project has that package already.
     requirement: str
     is_installed: bool
+    # The oldest Python on which the helper modules run.
+    oldest_python: tuple[int, int]
     # Horovod's modules that it can replace, the longest name first.
     modules: tuple[FrontEnd, ...]
     # The library's package, and its short name. The helper's short name is that and "_compat".

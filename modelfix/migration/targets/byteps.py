@@ -38,6 +38,10 @@ _MODULES = (
     ),
     _front_end("mxnet", "import byteps.mxnet as bps\n", "mxnet"),
 )
+_ALL_GPUS = (
+    "BytePS needs each rank to see all of its host's GPUs\n"
+    "Leave CUDA_VISIBLE_DEVICES alone, and pick the GPU by the local rank in the framework."
+)
 _ADVICE = {
     "elastic": "Train with a fixed number of workers, and resume from checkpoints.",
     "spark ray run runner": "Move the training into a script, and start that with bpslaunch.",
@@ -88,6 +92,7 @@ BYTEPS = Target(
     ),
     requirement="byteps==0.2.5.post15",
     is_installed=False,
+    oldest_python=(3, 6),
     modules=_MODULES,
     package="byteps",
     alias="bps",
@@ -103,10 +108,8 @@ BYTEPS = Target(
     answers_before_init=True,
     build_prefix="BYTEPS",
     cautions={
-        "visible GPUs": (
-            "BytePS needs each rank to see all of its host's GPUs\n"
-            "Leave CUDA_VISIBLE_DEVICES alone, and pick the GPU by the local rank in the framework."
-        ),
+        "visible GPUs in python": _ALL_GPUS,
+        "visible GPUs in shell": _ALL_GPUS,
         "no GPU": "BytePS needs CUDA and a GPU, where Horovod also ran on a CPU. Give it both.",
     },
 )

@@ -47,6 +47,7 @@ TORCH = Target(
     ),
     requirement="torch",
     is_installed=True,
+    oldest_python=(3, 8),
     modules=(_ENVIRONMENT, _FRONT_END),
     package="torch.distributed",
     alias="dist",
@@ -64,7 +65,7 @@ TORCH = Target(
     },
     lightning="ddp",
     cautions={
-        "visible GPUs": (
+        "visible GPUs in python": (
             "with NCCL, init() reads CUDA_VISIBLE_DEVICES, and a later change has no effect\n"
             "Pick the GPU with torch.cuda.set_device and the local rank."
         ),

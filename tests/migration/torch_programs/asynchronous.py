@@ -19,6 +19,12 @@ def keep(name, *tensors):
     results[name] = [[each.clone(), list(each.shape), str(each.dtype)] for each in tensors]
 
 
+# Each rank's first call is another: an asynchronous one, or the making of an optimizer.
+handle = hvd.allreduce_async(own(0, 2), name="first") if rank else None
+weight = torch.nn.Parameter(torch.ones(2))
+optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], lr=0.1))
+keep("first", hvd.synchronize(handle if rank else hvd.allreduce_async(own(0, 2), name="first")))
+
 x, rows = own(1, 2, 3), own(2, 1 + 2 * rank, 2)
 scaled = {"prescale_factor": 0.5, "postscale_factor": 3.0}
 splits = [(rank + other) % 3 for other in range(size)]
@@ -76,14 +82,12 @@ else:
 
 # The ranks reach these hooks in opposite orders.
 weights, handles = {name: own(5, 2).requires_grad_() for name in "ab"}, {}
-for name, weight in weights.items():
-    weight.register_hook(lambda g, n=name: handles.update({n: hvd.allreduce_async(g, name=n)}))
+for name, each in weights.items():
+    each.register_hook(lambda g, n=name: handles.update({n: hvd.allreduce_async(g, name=n)}))
 first, second = (weights[name] for name in ("ab" if rank else "ba"))
 ((first * 2).exp() * second.sin()).sum().backward()
 keep("hooks", *(hvd.synchronize(handles[name]) for name in "ab"))
 
-weight = torch.nn.Parameter(torch.ones(2))
-optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], lr=0.1))
 loss = (weight * own(6, 2)).sum()
 handle = hvd.allreduce_async(loss.detach(), name="loss")
 early = None if rank else hvd.synchronize(handle)

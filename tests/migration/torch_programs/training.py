@@ -100,6 +100,12 @@ def changed_too_late(model, optimizer, step):
     optimizer.step()
 
 
+def replaced_too_late(model, optimizer, step):
+    loss_of(model, step).backward()
+    model[0].bias.grad = torch.full_like(model[0].bias, rank)
+    optimizer.step()
+
+
 def with_extra(model):
     model.extra = nn.Parameter(torch.ones(2))
     return model
@@ -123,6 +129,7 @@ train("two losses", two_losses, with_extra(network()))
 train("gathers features", gathers_features)
 train("recomputed", recomputed)
 train("changed too late", changed_too_late, compression=hvd.Compression.fp16)
+train("replaced too late", replaced_too_late)
 
 for dense in (False, True):
     table = nn.Embedding.from_pretrained(torch.from_numpy(normal(0, 6, 2)), False, sparse=True)
