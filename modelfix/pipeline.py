@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from modelfix.core import faults
 from modelfix.core.assumptions import warning_for
 from modelfix.core.details import drawings, renames
-from modelfix.core.findings import Finding, Refusal
+from modelfix.core.findings import Finding, Refusal, listed
 from modelfix.core.graph import Model, Role
 from modelfix.core.idle_flags import idle_flags
 from modelfix.core.interface import Destination, Inference, Lowered, Progress
 from modelfix.core.options import Options
-from modelfix.core.processes import debug_advice
+from modelfix.core.processes import debug_advice, traceback_of
 from modelfix.core.results import Assumption, Details, LayerError, ModelReport, Validation, Verdict
 from modelfix.core.weight_faults import weight_faults
 from modelfix.formats import format_of, model_name
@@ -206,8 +206,21 @@ class Run:
             why = str(error) or None
             self.findings += faults.out_of_memory(self.options.memory_limit, why).findings
         except Exception as error:
-            message = f"{type(error).__name__}: {error}\n{debug_advice(error, self.options.debug)}"
-            self.findings.append(faults.INTERNAL_ERROR.unfixed(message))
+            self.findings.append(self._unforeseen(error))
+
+    def damage(self) -> list[str]:
+        """Return a line for each malformed part of the source's files."""
+        return self.format.damage(self.path, self.options)
+
+    def _unforeseen(self, error: Exception) -> Finding:
+        """Return the finding for an error. It is modelfix's own, unless the files are malformed."""
+        cause, debug = f"{type(error).__name__}: {error}", self.options.debug
+        with suppress(Exception):  # Reading the files again may meet the same error.
+            if lines := listed(self.damage(), "\n"):
+                message = f"the model is malformed\n{lines}\nSave it again from its source"
+                details = traceback_of(error) if debug else f"The work stopped at {cause:.200}"
+                return faults.BROKEN_GRAPH.unfixed(f"{message}\n{details}")
+        return faults.INTERNAL_ERROR.unfixed(f"{cause}\n{debug_advice(error, debug)}")
 
     def report(self, errors: list[Finding]) -> ModelReport:
         """Return the report. The `errors` are the findings that decide its exit code."""

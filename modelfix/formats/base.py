@@ -85,6 +85,13 @@ class Format(ABC):
         """Return the staged repair, if its writer translates it, so that it needs a proof too."""
         return None
 
+    def damage(self, source: Path, options: Options) -> list[str]:
+        """Return a line for each part of a model's files that its framework would not have written.
+
+        This is asked only after an error that no stage foresaw. Many models work with such a part.
+        """
+        return []
+
     def with_measurements(self, finding: Finding, validation: Validation) -> Finding:
         """Return a repair's finding, with the figures that it needed a validation for."""
         return finding

@@ -76,6 +76,9 @@ class Gate(Run):
     def sources(self) -> list[Path]:
         return [*super().sources(), *(self.source.sources() if self.source else ())]
 
+    def damage(self) -> list[str]:
+        return self.source.damage() if self.source else []
+
     def drawn_models(self) -> list[Model]:
         return [*(self.source.drawn_models() if self.source else ()), *super().drawn_models()]
 

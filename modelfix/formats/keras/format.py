@@ -47,6 +47,12 @@ class KerasFormat(Format):
 
         return load(source, options)
 
+    def damage(self, source: Path, options: Options) -> list[str]:
+        from modelfix.formats.keras.importer.damage import damage_in
+        from modelfix.formats.keras.importer.documents import read_documents
+
+        return [*damage_in(read_documents(source, options.params).architecture)]
+
     def prepare(self, model: Model, options: Options) -> Inference:
         from modelfix.formats.keras.prepare import prepare
 

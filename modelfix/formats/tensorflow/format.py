@@ -53,6 +53,11 @@ class TensorFlowFormat(Format):
 
         return load(source, options.params, options.key_renames)
 
+    def damage(self, source: Path, options: Options) -> list[str]:
+        from modelfix.formats.tensorflow.importer.damage import damage_in
+
+        return [*damage_in(source)]
+
     def prepare(self, model: Model, options: Options) -> Inference:
         from modelfix.formats.tensorflow.prepare import prepare
 

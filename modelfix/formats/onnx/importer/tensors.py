@@ -64,7 +64,13 @@ class OnnxWeight(Weight):
         elif self.dtype == "str":
             yield b"\0".join(proto.string_data)
         else:
-            yield numpy_helper.to_array(proto).tobytes()
+            try:
+                yield numpy_helper.to_array(proto).tobytes()
+            except (TypeError, ValueError, KeyError):  # `data_files` checks only the common types.
+                message = f"the data of {self.key} does not fit its shape or its type"
+                raise Refusal(
+                    BROKEN_WEIGHTS.unfixed(f"{message}\nExport the model again")
+                ) from None
 
 
 def data_files(model: ModelProto, path: Path) -> list[Path]:

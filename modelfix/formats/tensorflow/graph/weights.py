@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from modelfix.core.faults import WRONG_WEIGHT_SHAPE
+from modelfix.core.findings import Refusal, shape_text
 from modelfix.core.graph import Weight
 
 
@@ -38,6 +40,12 @@ class TensorWeight(Weight):
             slice(None) if len(each) < 2 else slice(int(each[0]), sum(map(int, each)))
             for each in extents
         )
+        if len(index) != len(self.shape):
+            message = (
+                f"the graph reads the slice {notation} of {self.stored_key}, whose shape is "
+                f"{shape_text(self.shape)}\nPass the graph's own checkpoint with --params"
+            )
+            raise Refusal(WRONG_WEIGHT_SHAPE.unfixed(message))
         shape = np.broadcast_to(0, self.shape)[index].shape
         return _Part(self.key, self.stored_key, shape, self.dtype, self, index)
 

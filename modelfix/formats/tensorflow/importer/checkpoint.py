@@ -50,7 +50,7 @@ class Checkpoint:
                 reader.get_variable_to_shape_map(),
                 reader.get_variable_to_dtype_map(),
             )
-        except (tf.OpError, RuntimeError, ValueError) as error:
+        except (tf.OpError, RuntimeError, ValueError, IndexError) as error:
             raise self._refusal(f"cannot be read: {_cause(error)}") from None
         keys = sorted(shapes.keys() - {OBJECT_GRAPH_KEY})
         WEIGHTS.check(len(keys), f"the checkpoint {prefix.name}")

@@ -41,9 +41,9 @@ def follow_in_attributes(graph_def: Any, names: Names) -> None:
     for node in graph_def.node:
         if "_class" in node.attr:
             groups = node.attr["_class"].list.s
-            moved = (_moved(each.decode().removeprefix("loc:@"), names) for each in groups)
+            moved = (_moved(_text(each).removeprefix("loc:@"), names) for each in groups)
             _keep(groups, (name and f"loc:@{name}".encode() for name in moved))
-        if "shared_name" in node.attr and (name := names.get(node.attr["shared_name"].s.decode())):
+        if "shared_name" in node.attr and (name := names.get(_text(node.attr["shared_name"].s))):
             node.attr["shared_name"].s = name.encode()
 
 
@@ -54,7 +54,7 @@ def follow_keys(graph_def: Any, keys: Mapping[str, str]) -> None:
         for node in nodes:
             if node.name in holders and node.op == "Const":
                 texts = node.attr["value"].tensor.string_val
-                texts[:] = [keys.get(each.decode(), each.decode()).encode() for each in texts]
+                texts[:] = [keys.get(_text(each), "").encode() or each for each in texts]
 
 
 def forget_unused_operators(meta: Any) -> None:
@@ -65,6 +65,10 @@ def forget_unused_operators(meta: Any) -> None:
     for place in reversed(range(len(listed))):
         if listed[place].name not in used and not definition(listed[place].name):
             del listed[place]
+
+
+def _text(stored: bytes) -> str:
+    return stored.decode(errors="replace")  # Protobuf lets such a field hold any bytes.
 
 
 def _moved(reference: str, names: Names) -> str | None:

@@ -60,6 +60,8 @@ def _plan(
     plan, numbers = {}, count()
     prefix = _unused_prefix(sites)
     for site in sites:
+        if not site.valid:
+            raise Unconvertible(site, f"{site} is valid at no opset")
         source = site.read_at(written)
         if source == target and site.fits(target):
             continue
