@@ -65,7 +65,7 @@ class MXNetFormat(Format):
             model.weights_path,
             Renames(stated.key_renames, stated.renames),
             [feed.place.origin.name for feed in inference.feeds if feed.name in named],
-            has_subgraphs=len(model.graphs()) > 1,
+            {node.op for node in model.graph.nodes},
         )
 
     def inspect(

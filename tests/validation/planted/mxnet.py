@@ -123,3 +123,12 @@ def an_input_that_a_prediction_reads_is_taken_for_a_label():
 @case("modelfix.transforms.rename.rename_scopes", after(swap_two_weights))
 def a_rename_mixes_weights_up():
     return square_layers(rename={"a": "first"})
+
+
+@case("modelfix.formats.mxnet.operators.families.quantized._chosen", then(lambda *_: "uint8"))
+def a_range_with_negatives_is_quantized_without_a_sign():
+    limits = {"min_calib_range": -3, "max_calib_range": 3}
+    path = save(
+        mx.sym.contrib.dequantize(*mx.sym.contrib.quantize_v2(mlp(), **limits)), data=(1, 4)
+    )
+    return path, {"min_snr": 30}

@@ -33,8 +33,12 @@ def likely_shape(variable: Node, readers: Readers) -> PartialShape:
     if any(slot > 0 and node.op.startswith("Sequence") for node, slot in readers.get(variable, ())):
         return (None,)
     for node, op in _following(variable, readers, stop_at=_RANK_CHANGERS):
-        if kernel := items(node.attributes.get("kernel", "")):
-            return (None,) * (len(kernel) + 2)
+        fused = (
+            inner for graph in node.subgraphs if op.startswith("_sg_") for inner in graph.nodes
+        )
+        for layer in (node, *fused):
+            if kernel := items(layer.attributes.get("kernel", "")):
+                return (None,) * (len(kernel) + 2)
         if op == "RNN" or node.attributes.get("flatten") in ("False", "0"):
             return (None,) * 3
         codes = items(node.attributes.get("shape", "")) if op == "Reshape" else []

@@ -42,6 +42,7 @@ _ALIASES = {
     "_contrib_box_nms": "_contrib_box_non_maximum_suppression",
     "_copy": "identity",
     "_full": "_npi_full",
+    "_histogram": "_npi_histogram",
     "_hypot_scalar": "_npi_hypot_scalar",
     "_image_crop": "_npx__image_crop",
     "_image_flip_left_right": "_npx__image_flip_left_right",
@@ -49,23 +50,28 @@ _ALIASES = {
     "_image_normalize": "_npx__image_normalize",
     "_image_resize": "_npx__image_resize",
     "_image_to_tensor": "_npx__image_to_tensor",
-    "_linalg_gemm": "linalg_gemm",
-    "_linalg_gemm2": "linalg_gemm2",
+    "_linalg_det": "_npi_det",
     "_linspace": "_npi_linspace",
     "_maximum_scalar": "_npi_maximum_scalar",
     "_minimum_scalar": "_npi_minimum_scalar",
     "_random_normal": "normal random_normal",
     "_random_uniform": "uniform random_uniform",
     "_copyto": "_npi_copyto",
+    "_np_any": "_np_sometrue",
     "_np_cumsum": "cumsum",
     "_np_max": "_np_amax",
     "_np_min": "_np_amin",
     "_np_prod": "_np_product",
     "_npi_absolute": "_npi_abs",
+    "_npx_nonzero": "_npi_nonzero",
     "_npx_reshape": "_npi_reshape",
+    "_ravel_multi_index": "ravel_multi_index",
     "_rnn_param_concat": "_npi_rnn_param_concat",
     "_sample_multinomial": "sample_multinomial",
+    "_slice_assign": "_crop_assign _npi_slice_assign",
+    "_slice_assign_scalar": "_crop_assign_scalar _npi_slice_assign_scalar",
     "_split_v2": "_npi_split",
+    "_unravel_index": "unravel_index",
     "add_n": "ElementWiseSum",
     "argsort": "_npi_argsort",
     "batch_dot": "_npx_batch_dot",
@@ -81,6 +87,8 @@ _ALIASES = {
     "elemwise_sub": "_minus _sub",
     "erf": "_npx_erf",
     "expand_dims": "_npi_expand_dims",
+    "gamma": "_npx_gamma",
+    "gammaln": "_npx_gammaln",
     "gather_nd": "_npi_gather_nd _npx_gather_nd",
     "log_softmax": "_npx_log_softmax",
     "max": "max_axis",
@@ -114,9 +122,16 @@ def canonical(op: str) -> str:
     # Every other `_sparse_` name is an alias of the dense operator.
     if op != "_sparse_retain":
         op = op.removeprefix("_sparse_")
+    if op.startswith("linalg_"):
+        op = f"_{op}"
     if _CAMEL_CASE_ARITHMETIC.fullmatch(op):
         op = re.sub("(?<=[a-z])(?=[A-Z])", "_", op).lower()
     return _CANONICAL.get(op, op)
+
+
+def is_quantized(node: Node) -> bool:
+    """Return whether a node computes in int8, or converts to or from it."""
+    return "quantize" in node.op or node.attributes.get("quantized", "").lower() in ("true", "1")
 
 
 def current_attributes(node: Node, graph: Graph) -> dict[str, Any]:

@@ -21,7 +21,9 @@ _FIRST_PARAMETER = {
     "_contrib_ModulatedDeformableConvolution": 3,
     "_rnn_param_concat": 0,
 }
-_PARAMETER_NAME = re.compile(r"[_./](weight|bias|gamma|beta|(moving|running)_(mean|var))$")
+_PARAMETER_NAME = re.compile(
+    r"[_./](weight|bias|gamma|beta|(moving|running)_(mean|var))(_quantize(_min|_max)?)?$"
+)
 
 
 def describe_variables(graph: Graph) -> None:

@@ -17,6 +17,7 @@ from modelfix.export.free_sizes import sample_inputs
 from modelfix.export.program import Program, describe, finish, multiplications
 from modelfix.export.sizes import Evaluation, product
 from modelfix.export.tensor import Misfit
+from modelfix.formats.mxnet.graph.kinds import is_quantized
 from modelfix.formats.mxnet.operators import refusals
 from modelfix.formats.mxnet.operators.free_sizes import settle
 from modelfix.formats.mxnet.operators.search import search
@@ -66,7 +67,8 @@ def _lower(whole: Graph, inference: Inference, opset: int) -> tuple[Lowered | No
     input_infos = tuple(map(describe, program.main.inputs))
     output_infos = tuple(map(describe, program.main.outputs))
     export = Export(opset, input_infos, output_infos, (*inference.notes, *sizes.notes))
-    return Lowered(export, partial(_files, program), samples, probes, work), findings
+    imprecision = "the source is quantized" if any(map(is_quantized, graph.nodes)) else ""
+    return Lowered(export, partial(_files, program), samples, probes, work, imprecision), findings
 
 
 def _files(program: Program, name: str) -> dict[str, Iterable[bytes]]:

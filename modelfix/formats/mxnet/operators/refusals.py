@@ -1,6 +1,5 @@
 """Make the findings that say why a graph cannot be exported, and which flag gets around it."""
 
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,8 +16,6 @@ from modelfix.formats.mxnet.operators.families import LOWERINGS
 from modelfix.formats.mxnet.operators.not_lowered import reason_not_lowered
 from modelfix.formats.mxnet.operators.search import Attempt, search
 from modelfix.formats.mxnet.operators.tracing import Fault, Trace, Tracer
-
-_QUANTIZED = re.compile(r"_sg_(mkldnn|onednn)_.*|_contrib_(de|re)?quantize.*|_contrib_intgemm_.*")
 
 
 def unknown_operators(graph: Graph) -> list[Node]:
@@ -55,12 +52,6 @@ def _operators(graph: Graph, nodes: list[Node], on_path: bool) -> Iterator[Findi
     if not on_path:
         message = f"{count} with no ONNX form, off the path to the outputs\n{lines}"
         yield UNSUPPORTED_OPERATOR.unfixed(message, names, "warning")
-    elif any(_QUANTIZED.fullmatch(node.op) for node in nodes):
-        message = (
-            f"the graph was quantized or fused for MKLDNN, with {count} of that kind\n{lines}\n"
-            "Export the float model that it was made from, and quantize the ONNX file"
-        )
-        yield UNSUPPORTED_OPERATOR.unfixed(message, names)
     else:
         message = f"{count} with no ONNX form\n{lines}\n{_cut_advice(graph, nodes)}"
         yield UNSUPPORTED_OPERATOR.unfixed(message, names)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.mxnet.graph import attributes
@@ -19,7 +19,6 @@ from modelfix.formats.mxnet.graph import attributes
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 DType = Literal["float32", "float64", "float16", "uint8", "int8", "int32", "int64", "bool"]
-Subgraph = Callable[[Sequence[Tensor]], list[Tensor]]
 Function = TypeVar("Function", bound=Callable[..., Tensor | Sequence[Tensor]])
 
 # Attributes that tune speed, memory, placement or training, on any operator.
@@ -33,6 +32,26 @@ _PLAIN: dict[Any, Callable[[str], Any]] = {
     float: lambda text: float(text.removesuffix("L")),
     str: str,
 }
+
+
+class Layer(NamedTuple):
+    """An operator in a subgraph. `lower` takes its inputs, and already has its `attributes`."""
+
+    op: str
+    input_count: int
+    attributes: dict[str, Any]
+    lower: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph within a node. Call it to lower it whole, or lower its `layers` one by one."""
+
+    lower: Callable[[Sequence[Tensor]], list[Tensor]]
+    layers: list[Layer]
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return self.lower(inputs)
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ def _attempt(
     }
     trace = tracer.trace(space, inputs)
     conditions = trace.onnx.conditions
-    undecided = space.depending_on("open")
+    undecided = space.depending_on("open") | space.measured
     decidable = [c for c in conditions if undecided.isdisjoint(atoms_of(c.left, c.right))]
     declared = {
         size: number

@@ -18,7 +18,7 @@ from modelfix.export.tensor import Misfit, Tensor, Unsupported
 from modelfix.formats.mxnet.graph.kinds import canonical
 from modelfix.formats.mxnet.graph.training import layers
 from modelfix.formats.mxnet.operators.families import LOWERINGS
-from modelfix.formats.mxnet.operators.registry import Lowering
+from modelfix.formats.mxnet.operators.registry import Layer, Lowering, Subgraph
 
 
 class Fault(NamedTuple):
@@ -139,7 +139,7 @@ class Tracer:
         lowering, arguments = self._calls[node]
         inputs = [trace.tensor(value) for value in node.inputs]
         if node.subgraphs:
-            subgraphs = [partial(self._call, trace.onnx, graph) for graph in node.subgraphs]
+            subgraphs = [self._subgraph(trace.onnx, graph) for graph in node.subgraphs]
             arguments = arguments | {"subgraphs": subgraphs}
         try:
             result = lowering.function(trace.onnx, *inputs, **arguments)
@@ -154,6 +154,19 @@ class Tracer:
             if not tensor.name and tensor.values is None:
                 tensor.name = node.name + (f"_output{port}" if port else "")
         trace.tensors[node] = outputs
+
+    def _subgraph(self, onnx: Builder, graph: Graph) -> Subgraph:
+        calls = ((node, *self._calls[node]) for node in graph.nodes if not node.is_variable)
+        layers = [
+            Layer(
+                canonical(node.op),
+                len(node.inputs),
+                arguments,
+                partial(lowering.function, onnx, **arguments),
+            )
+            for node, lowering, arguments in calls
+        ]
+        return Subgraph(partial(self._call, onnx, graph), layers)
 
     def _call(self, onnx: Builder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Lower a subgraph with `inputs` for its variables, and return its outputs."""

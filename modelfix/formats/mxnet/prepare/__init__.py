@@ -23,6 +23,8 @@ from modelfix.formats.mxnet.graph.training import (
     predictions,
 )
 
+_DRAWING = ("_random_", "_sample_", "_npi_normal", "_npi_uniform")
+
 
 def prepare(model: Model, options: Options) -> Inference:
     """Return a copy of the graph for inference, with its inputs and outputs.
@@ -155,7 +157,7 @@ def _draws(node: Node) -> bool:
     within = [
         inner for graph in node.subgraphs for g in graph.with_subgraphs() for inner in g.nodes
     ]
-    return any(canonical(each.op).startswith(("_random_", "_sample_")) for each in (node, *within))
+    return any(canonical(each.op).startswith(_DRAWING) for each in (node, *within))
 
 
 def _randomness(graph: Graph, draws: list[Node]) -> list[Finding]:

@@ -43,6 +43,7 @@ class EditedSymbol:
         self.fed_names = [self._feed(at, name, port, heads) for (at, name), port, _ in feeds]
         heads += [[position, port] for (position, _), port, _ in inner]
         self._free_labels(self._needed(heads))
+        self._spell_out_same_pooling(self._needed(heads))
         needed = self._needed(heads)
         if left_out := original_count - sum(position < original_count for position in needed):
             self.edits.append(f"left out the nodes that the outputs do not need ({left_out})")
@@ -84,6 +85,33 @@ class EditedSymbol:
                 label = self._nodes[-1]
                 self.edits.append(f"gave {node['name']} a label of its own")
             self.labels.add(label["name"])
+
+    def _spell_out_same_pooling(self, needed: set[int]) -> None:
+        """Replace each pooling of the convention `same`, which fails a check in MXNet 1.9.1.
+
+        Its windows start at every stride, and are cut off at the end. They are taken from a pooling
+        that has all windows.
+        """
+        for node in (self._nodes[position] for position in sorted(needed)):
+            given = {key: value for each in _attributes(node) for key, value in each.items()}
+            if given.get("pooling_convention") != "same":
+                continue
+            pooling = {"op": node["op"], "name": node["name"], "inputs": node["inputs"]}
+            pooling["attrs"] = given | {"pooling_convention": "valid"}
+            node.clear()
+            self.edits.append(f"spelled out the convention same of {pooling['name']}")
+            if str(given.get("global_pool")).lower() in ("true", "1"):
+                node |= pooling
+                continue
+            kernel, stride = (
+                int(str(given.get(key, "")).strip("()[], L") or 1) for key in ("kernel", "stride")
+            )
+            pooling["attrs"] |= {"stride": "1", "pad": str(kernel - 1), "count_include_pad": "0"}
+            self._nodes.append(pooling | {"name": f"{pooling['name']}_all"})
+            before = "None, " * (1 if given.get("layout") == "NWC" else 2)
+            ends = {"begin": kernel - 1, "end": None, "step": stride}
+            node |= {"op": "slice", "name": pooling["name"], "inputs": [[len(self._nodes) - 1, 0]]}
+            node["attrs"] = {key: f"({before}{value})" for key, value in ends.items()}
 
     def _needed(self, heads: list[list[int]]) -> set[int]:
         needed, pending = set(), [head[0] for head in heads]

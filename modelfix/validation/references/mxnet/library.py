@@ -150,9 +150,27 @@ class MXNet:
             for handle in handles:
                 self.free(handle)
 
-    def _names(self, function: str, symbol: Handle) -> list[str]:
+    def call(self, symbol: Handle, arrays: Mapping[str, Handle]) -> list[NDArray[Any]]:
+        """Run a symbol as Gluon does, and return its outputs.
+
+        Under numpy's shape rules, only this follows sizes that the data decides.
+        """
+        inputs = [arrays[name] for name in self._names("NNSymbolListInputNames", symbol, 0)]
+        operator, count, outputs = Handle(), c_int(), POINTER(Handle)()
+        self._call("MXCreateCachedOp", symbol, byref(operator))
+        given = (Handle * len(inputs))(*inputs)
+        self._call("MXInvokeCachedOp", operator, len(inputs), given, byref(count), byref(outputs))
+        handles = [Handle(each) for each in outputs[: count.value]]
+        try:
+            return [self.values(handle) for handle in handles]
+        finally:
+            self._call("MXFreeCachedOp", operator)
+            for handle in handles:
+                self.free(handle)
+
+    def _names(self, function: str, symbol: Handle, *options: int) -> list[str]:
         count, names = c_uint(), POINTER(c_char_p)()
-        self._call(function, symbol, byref(count), byref(names))
+        self._call(function, symbol, *options, byref(count), byref(names))
         return [name.decode() for name in names[: count.value]]
 
     def _call(self, function: str, *arguments: object) -> None:

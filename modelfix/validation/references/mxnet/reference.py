@@ -5,6 +5,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -28,12 +29,16 @@ ENVIRONMENT = {
     # Without this too, RNN is set up for MKLDNN and run without it, and returns garbage.
     "MXNET_USE_MKLDNN_RNN": "0",
 }
+# The fused and the quantized operators have no other kernels on a CPU.
+NEEDS_MKLDNN = re.compile("^_sg_mkldnn|quantize|BatchNormWithReLU")
 # A while_loop that ends early leaves rows unset. With this, glibc hands out memory full of zeros.
 ZEROED_MEMORY = {"MALLOC_PERTURB_": "255", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 INSTALL = (
     "To compare with MXNet, install it: pip install --no-deps mxnet==1.9.1 "
     "(Linux or Intel macOS; any Python)"
 )
+# How the names of the operators end whose output's size the data decides.
+SIZED_BY_DATA = ("_boolean_mask", "_nonzero", "_unique", "_bincount")
 # The first bytes of an array that was saved under numpy's shape rules.
 NUMPY_MODE_ARRAY = (0xF993FACA).to_bytes(4, "little")
 
@@ -42,14 +47,14 @@ NUMPY_MODE_ARRAY = (0xF993FACA).to_bytes(4, "little")
 class MXNetReference:
     """Runs an original symbol JSON and its weights in MXNet.
 
-    `cuts` are the names of the variables that the user said are fed.
+    `cuts` are the names of the variables that the user said are fed. `operators` are the graph's.
     """
 
     graph: Path
     params: Path | None
     renames: Renames
     cuts: list[str]
-    has_subgraphs: bool
+    operators: set[str]
 
     def run(
         self,
@@ -76,7 +81,9 @@ class MXNetReference:
             "places": [feeds, outputs, inner],
         }
         environment = dict(ENVIRONMENT)
-        if self.has_subgraphs:
+        if any(map(NEEDS_MKLDNN.search, self.operators)):
+            environment |= {"MXNET_MKLDNN_ENABLED": "1", "MXNET_USE_MKLDNN_RNN": "1"}
+        if {"_while_loop", "_foreach", "_cond"} & self.operators:
             environment |= ZEROED_MEMORY
         # The OpenBLAS in MXNet's wheel takes a newer CPU for a Pentium 4: four times slower.
         if "OPENBLAS_CORETYPE" not in os.environ and _runs_haswell_kernels():
@@ -127,7 +134,9 @@ class _Loaded:
         renames = Renames(**job["renames"])
         arrays = _weights(mxnet, job["params"]) if job["params"] else {}
         stored = {renames.of_key(key): array for key, array in arrays.items()}
-        mxnet.use_numpy_shapes(_is_numpy(document))
+        mxnet.use_numpy_shapes(is_numpy := _is_numpy(document))
+        operators = (node["op"] for node in edited.document["nodes"])
+        self._needs_gluon = is_numpy and any(op.endswith(SIZED_BY_DATA) for op in operators)
         self._symbol = mxnet.symbol(json.dumps(edited.document, ensure_ascii=False))
 
         # A variable with a stored tensor is a weight, even if the export feeds it, unless the user
@@ -171,6 +180,8 @@ class _Loaded:
             given |= {name: mxnet.array(np.zeros(shapes[name], dtype)) for name in labels}
         arguments = [given[name] for name in mxnet.arguments(symbol)]
         try:
+            if self._needs_gluon:
+                return mxnet.call(symbol, given)
             return mxnet.forward(symbol, arguments, [given[name] for name in mxnet.states(symbol)])
         finally:
             for name in given.keys() - self._weights.keys():

@@ -12,6 +12,7 @@ import pytest
 from modelfix.core.input_request import InputRequest
 from modelfix.core.options import Options
 from modelfix.pipeline import Run
+from modelfix.validation.references.mxnet.reference import SIZED_BY_DATA
 from tests.real_mxnet import mx
 from tests.support import assert_agree, nd, session
 
@@ -107,9 +108,15 @@ def in_mxnet(case, values):
     with mx.np_shape(case.op.startswith("_np")):
         symbol = mx.sym.load_json(case.document(declared=False))
         arrays = {name: nd(array) for name, array in values.items()}
+        # In numpy mode, an executor does not follow sizes that the data decides.
+        if mx.is_np_shape() and case.op.endswith(SIZED_BY_DATA):
+            outputs = mx.nd.CachedOp(symbol)(*map(arrays.get, symbol.list_inputs()))
+            return [each.asnumpy() for each in (outputs if case.outputs > 1 else [outputs])]
         states = {name: arrays.pop(name) for name in symbol.list_auxiliary_states()}
         executor = symbol.bind(mx.cpu(), arrays, grad_req="null", aux_states=states)
-        return [output.asnumpy() for output in executor.forward()]
+        executor.forward()
+        # Where the data decides a shape, the outputs from before the run are stale.
+        return [output.asnumpy() for output in executor._get_outputs()]
 
 
 def lowered(case, opset=17, free=False):

@@ -3,8 +3,19 @@
 import numpy as np
 import pytest
 
+from tests.formats.mxnet.operators.harness import case, in_mxnet, lowered, runnable
 from tests.real_mxnet import mx
-from tests.support import assert_agree, mlp, normal, repair, rules, run_mxnet, run_onnx, save
+from tests.support import (
+    assert_agree,
+    mlp,
+    normal,
+    repair,
+    rules,
+    run_mxnet,
+    run_onnx,
+    save,
+    stored,
+)
 
 sym = mx.sym
 DATA, STATE = sym.var("data"), sym.var("state")
@@ -118,3 +129,73 @@ def test_a_random_output_is_not_called_verified_until_its_noise_is_fed():
 def test_copyto_which_takes_its_type_from_its_reader():
     path, data = save(sym._internal._copyto(DATA) + sym.sin(DATA)), normal(2, 3)
     assert_agree(run_onnx(repair(path), data=data), run_mxnet(path, data=data))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        case("_npi_normal", loc=3, scale=2, size=(200, 100)),
+        case("_npi_normal", (200, 100), loc=None, scale=0.5, size=None),
+        case("_npi_uniform", low=-1, high=5, size=(200, 100)),
+        case("_npi_uniform", (200, 100), low=-9, high=None, size=None),
+    ],
+    ids=str,
+)
+def test_numpys_random_draws_have_mxnets_distribution(draw):
+    values, run = {name: normal(200, 100) + 2 for name in draw.names}, lowered(draw)
+    (got,), (want,) = runnable(run).run(None, values), in_mxnet(draw, values)
+    assert [finding.rule for finding in run.findings] == ["random-at-inference"]
+    np.testing.assert_allclose(
+        [got.mean(), got.std()], [want.mean(), want.std()], atol=0.07 * want.std()
+    )
+
+
+def test_count_sketch_adds_each_signed_feature_to_its_bin():
+    sketch = case("_contrib_count_sketch", (1, 3), (1, 3), (1, 3), out_dim=4)
+    values = np.float32([[[1, 2, 4]], [[2, 0, 2]], [[1, 1, -1]]])
+    (got,) = runnable(lowered(sketch)).run(None, dict(zip(sketch.names, values, strict=True)))
+    assert got.tolist() == [[2, 0, -3, 0]]
+
+
+@pytest.mark.parametrize(("kind", "function"), [("max", np.max), ("avg", np.mean), ("sum", np.sum)])
+def test_pooling_of_the_convention_same_cuts_its_last_windows_off(kind, function):
+    pooled = sym.Pooling(DATA, kernel=3, stride=2, pool_type=kind, pooling_convention="same")
+    report = repair(save(pooled), validate=kind == "avg", effort=0)
+    assert report.verdict == ("verified" if kind == "avg" else "skipped"), report.findings
+    for length in (7, 8):
+        data = normal(2, 3, length)
+        windows = [function(data[..., at : at + 3], -1) for at in range(0, length, 2)]
+        assert_agree(run_onnx(report, data=data), [np.stack(windows, -1)])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"mode": "gru"}, {"mode": "lstm"}, {"mode": "lstm", "projection_size": 2}],
+    ids=str,
+)
+def test_an_rnn_with_lengths_gives_what_mxnet_does_for_each_sequence_alone(settings):
+    widths = {"state": settings.get("projection_size", 4)}
+    widths |= {"state_cell": 4} if settings["mode"] == "lstm" else {}
+    settings = settings | {name: sym.var(name) for name in widths}
+    settings |= {"state_size": 4, "num_layers": 2, "bidirectional": True, "state_outputs": True}
+    states = {name: normal(4, 3, width, seed=len(name)) for name, width in widths.items()}
+    data, lengths = normal(5, 3, 2), [5, 1, 3]
+    plain = save(sym.RNN(DATA, name="rnn", **settings), "plain", data=data.shape)
+    weights = {"rnn_parameters": stored("plain-0000.params")["arg:rnn_parameters"]}
+    cut = {"use_sequence_length": True, "sequence_length": sym.var("lengths")}
+    path = save(sym.RNN(DATA, name="rnn", **settings, **cut), weights=weights)
+    output, *ends = run_onnx(repair(path), data=data, lengths=np.float32(lengths), **states)
+    for row, length in enumerate(lengths):
+        own = {name: x[:, [row]] for name, x in (states | {"data": data[:length]}).items()}
+        got = [output[:length, [row]], *(end[:, [row]] for end in ends)]
+        assert_agree(got, run_mxnet(plain, **own, **weights))
+        assert not output[length:, row].any()
+
+
+def test_rows_that_a_mask_keeps_are_verified_in_numpy_mode():
+    x = DATA.as_np_ndarray()
+    with mx.np_shape():
+        kept = sym.np._internal.boolean_mask(x, x.sum(axis=1) > 0)
+        path = save(sym.np.linalg.norm(kept, axis=1).as_nd_ndarray())
+    report = repair(path, validate=True, inputs=["data=6,3"], effort=0)
+    assert report.verdict == "verified", report.findings

@@ -15,9 +15,10 @@ from tests.formats.mxnet.operators import (
     test_arrangement,
     test_elementwise,
     test_layers,
+    test_numpy,
     test_vision,
 )
-from tests.formats.mxnet.operators.harness import case, lowered, over
+from tests.formats.mxnet.operators.harness import case, lowered, over, whole
 from tests.real_mxnet import mx
 
 
@@ -87,13 +88,16 @@ def test_attributes_and_defaults_are_mxnets(op):
 
 
 def test_every_lowering_has_a_case():
-    modules = (test_arrangement, test_elementwise, test_layers, test_vision)
+    modules = (test_arrangement, test_elementwise, test_layers, test_numpy, test_vision)
     tested = {canonical(each.op) for module in modules for each in module.CASES}
     in_test_graphs = {"_foreach", "_while_loop", "_cond", "_sample_multinomial", "_copyto"}
     in_test_graphs |= {
         f"_random_{kind}{like}" for kind in ("normal", "uniform") for like in ("", "_like")
     }
-    assert sorted(LOWERINGS.keys() - tested - in_test_graphs) == []
+    in_test_graphs |= {"_npi_normal", "_npi_uniform", "_contrib_count_sketch"}
+    in_test_quantized = {op for op in LOWERINGS if op.startswith("_sg_") or "quantize" in op}
+    in_test_quantized.add("_contrib_BatchNormWithReLU")
+    assert sorted(LOWERINGS.keys() - tested - in_test_graphs - in_test_quantized) == []
 
 
 IMAGE = (1, 2, 4, 4)
@@ -110,7 +114,7 @@ RNN = {"mode": "gru", "state_size": 2, "num_layers": 1}
         case("softmax", IMAGE, axis="last"),
         case("softmax", IMAGE, use_length=True),
         case("Pooling", IMAGE, kernel=(2, 2), stride=(2,)),
-        case("Pooling", (1, 2, 4), kernel=(2,), pooling_convention="same"),
+        case("Pooling", IMAGE, kernel=(2, 2), pooling_convention="same"),
         case(
             "Deconvolution",
             IMAGE,
@@ -125,7 +129,8 @@ RNN = {"mode": "gru", "state_size": 2, "num_layers": 1}
         case("RNN", (3, 1, 2), (36,), (1, 1, 2), use_sequence_length=True, **RNN),
         case("RNN", (3, 1, 2), (36,), (1, 1, 2), lstm_state_clip_min=-1, **RNN),
         case("_np_sum", IMAGE, initial=1),
-        case("_npi_einsum", (2, 2), subscripts="...i"),
+        case("_npi_norm", (2, 2), flag=2),
+        case("_npi_bitwise_or", *[whole(0, 9, 3, dtype="int32")] * 2),
         case("_contrib_ROIAlign", IMAGE, (1, 5), pooled_size=(2, 2), spatial_scale=1, aligned=True),
     ]
 )
@@ -134,7 +139,7 @@ def test_what_a_lowering_does_not_cover_is_refused(case):
     assert (finding.rule, finding.blocks) == ("unsupported-attribute", True)
 
 
-@pytest.mark.parametrize("op", ["_sg_mkldnn_conv", "_contrib_quantize_v2"])
-def test_a_quantized_graph_is_told_to_export_the_float_model(op):
+@pytest.mark.parametrize("op", ["_sg_onednn_conv", "_contrib_intgemm_fully_connected"])
+def test_a_graph_quantized_by_another_build_is_told_to_export_the_float_model(op):
     (finding,) = lowered(case(op, IMAGE)).findings
-    assert "Export the float model" in finding.message
+    assert "export the float model" in finding.message

@@ -244,6 +244,14 @@ AREAS = exactly(
 )
 MAPS = Input((2, 18, 6, 7), fixed=True)
 REGIONS = [
+    case(
+        "_contrib_RROIAlign",
+        MAPS,
+        exactly([[0, 6.2, 5.1, 7, 4, 30], [1, 2, 3, 9, 1, -100], [1, 12, 9, 8, 8, 45]]),
+        pooled_size=(2, 3),
+        spatial_scale=0.5,
+        sampling_ratio=2,
+    ),
     *grid("ROIPooling", MAPS, AREAS, pooled_size=[(2, 3), (7, 7)], spatial_scale=[0.5, 1.0]),
     case(
         "ROIPooling",

@@ -12,6 +12,8 @@ from modelfix.formats.mxnet.operators.families import (
     control_flow,
     convolution,
     creation,
+    diagonals,
+    fused,
     heads,
     images,
     indexing,
@@ -19,15 +21,20 @@ from modelfix.formats.mxnet.operators.families import (
     linear,
     multibox,
     normalization,
+    patches,
     pooling,
     proposals,
+    quantized,
     ranking,
     recurrent,
     reductions,
     regions,
     reshaping,
+    selection,
     sequences,
     slicing,
+    special,
+    statistics,
     unary,
     warping,
 )
@@ -35,8 +42,9 @@ from modelfix.formats.mxnet.operators.registry import LOWERINGS
 
 FAMILIES = (
     *(convolution, pooling, linear, normalization, activations, heads, recurrent, sequences),
-    *(attention, control_flow, unary, arithmetic, reductions, ranking, reshaping, slicing),
-    *(joining, indexing, creation, images, warping, boxes, multibox, proposals, regions),
+    *(attention, control_flow, unary, special, arithmetic, reductions, statistics, ranking),
+    *(reshaping, slicing, joining, indexing, selection, diagonals, creation, patches, images),
+    *(warping, boxes, multibox, proposals, regions, quantized, fused),
 )
 
 __all__ = ["FAMILIES", "LOWERINGS"]

@@ -7,8 +7,9 @@ from functools import reduce
 import numpy as np
 
 from modelfix.export.builder import Builder
-from modelfix.export.functions import where
+from modelfix.export.functions import atan2, where
 from modelfix.export.tensor import Tensor
+from modelfix.formats.mxnet.operators.families.statistics import any_true
 from modelfix.formats.mxnet.operators.registry import lowers
 
 Formula = Callable[[Tensor, Tensor], Tensor]
@@ -25,6 +26,30 @@ def _modulo(a: Tensor, b: Tensor) -> Tensor:
 
 def _logic(op: str) -> Formula:
     return lambda a, b: a.cast("bool").combine(op, b.cast("bool"))
+
+
+def _bitwise(op: str) -> Formula:
+    def formula(a: Tensor, b: Tensor) -> Tensor:
+        if a.dtype == "bool":
+            return a.combine(op, b)
+        a.onnx.needs_opset(18, "a bitwise operator on integers")
+        return a.combine(f"Bitwise{op}", b)
+
+    return formula
+
+
+def _least_common_multiple(a: Tensor, b: Tensor) -> Tensor:
+    onnx, shape = a.onnx, a.onnx.broadcast(a.shape, b.shape)
+    sizes = [each.cast("int64").apply("Abs").expand(shape) for each in (a, b)]
+    kinds = [(shape, "int64")] * 2
+    # Euclid's algorithm, until every remainder is 0.
+    with onnx.body([((), "int64"), ((), "bool"), *kinds]) as body:
+        larger, smaller = body.inputs[2:]
+        rest = _modulo(larger, smaller)
+        goes_on = any_true(onnx, rest)
+        body.outputs = [goes_on, where(smaller.equals(0), larger, smaller), rest]
+    divisor, _ = onnx.multi("Loop", [None, onnx.scalar(True, "bool"), *sizes], kinds, body=body)
+    return (sizes[0] / divisor.maximum(1) * sizes[1]).cast(a.dtype)
 
 
 _FORMULAS: dict[str, Formula] = {
@@ -49,6 +74,15 @@ _TESTS: dict[str, Formula] = {
     "logical_or": _logic("Or"),
     "logical_xor": _logic("Xor"),
 }
+_NUMPY_FORMULAS: dict[str, Formula] = {
+    "arctan2": atan2,
+    "copysign": lambda a, b: where((a < 0).combine("Xor", b < 0), -a, a),
+    "ldexp": lambda a, b: a * b.like(2).combine("Pow", b),
+    "lcm": _least_common_multiple,
+    **{f"bitwise_{op.lower()}": _bitwise(op) for op in ("And", "Or", "Xor")},
+}
+# The operators that do not commute. Each has a reversed form too, such as _rminus_scalar.
+_ORDERED = ("sub", "div", "mod", "power", "arctan2", "copysign", "ldexp")
 _SCALAR_NAMES = {"add": "plus", "sub": "minus"}
 _NUMPY_NAMES = {
     "sub": "subtract",
@@ -56,27 +90,24 @@ _NUMPY_NAMES = {
     "div": "true_divide",
     "lesser": "less",
     "lesser_equal": "less_equal",
-    **{
-        name: name
-        for name in ("add", "mod", "power", "equal", "not_equal", "greater", "greater_equal")
-    },
+    **{name: name for name in ("add", "mod", "power", "hypot")},
+    **{name: name for name in ("equal", "not_equal", "greater", "greater_equal")},
 }
 
 
-def _register(name: str, formula: Formula) -> None:
-    """Register every form that MXNet has of one binary operator.
+def _is_decisive(name: str) -> bool:
+    return name in _TESTS or name in ("mod", "copysign", "arctan2")
 
-    The forms are: on equal shapes, broadcasting, with a scalar, and those of numpy mode.
-    """
-    is_test = name in _TESTS
-    decisive = is_test or name == "mod"
+
+def _register_classic(name: str, formula: Formula) -> None:
+    """Register a binary operator on equal shapes, broadcasting, and with a scalar."""
 
     def compute(a: Tensor, b: Tensor) -> Tensor:
         return formula(a, a.like(b)).cast(a.dtype)
 
     @lowers(
         f"elemwise_{name}" if name in ("add", "sub", "mul", "div") else f"_{name}",
-        decisive=decisive,
+        decisive=_is_decisive(name),
     )
     def same_shape(onnx: Builder, a: Tensor, b: Tensor) -> Tensor:
         shape = onnx.same_shape(a.shape, b.shape)
@@ -84,32 +115,18 @@ def _register(name: str, formula: Formula) -> None:
         y.shape = shape
         return y
 
-    @lowers(f"broadcast_{name}", decisive=decisive)
+    @lowers(f"broadcast_{name}", decisive=_is_decisive(name))
     def broadcasting(onnx: Builder, a: Tensor, b: Tensor) -> Tensor:
         return compute(a, b)
 
-    def with_number(op: str, turned: bool, numpy: bool) -> None:
-        """Register a form with a scalar, which is the left operand if `turned`."""
+    _register_scalar(name, compute, "_", _SCALAR_NAMES.get(name, name))
 
-        @lowers(op, decisive=decisive)
-        def scalar(onnx: Builder, x: Tensor, *, scalar: float = 1, is_int: bool = True) -> Tensor:
-            if not x.is_float and numpy and name == "div":
-                x = x.cast("float32")
-            elif x.dtype == "bool" or not (x.is_float or is_int):
-                x = x.cast("int64" if is_int else "float64")
-            operands = (x.like(scalar), x) if turned else (x, x.like(scalar))
-            return formula(*operands) if numpy else compute(*operands)
 
-    # An operator that does not commute has a reversed form too, such as _rminus_scalar.
-    turns = ("", "r") if name in ("sub", "div", "mod", "power") else ("",)
-    for turn in turns:
-        with_number(f"_{turn}{_SCALAR_NAMES.get(name, name)}_scalar", bool(turn), numpy=False)
-    if name not in _NUMPY_NAMES:
-        return
-    for turn in turns:
-        with_number(f"_npi_{turn}{_NUMPY_NAMES[name]}_scalar", bool(turn), numpy=True)
+def _register_numpy(name: str, formula: Formula) -> None:
+    """Register a binary operator of numpy mode, on two tensors and with a scalar."""
+    own_name = _NUMPY_NAMES.get(name, name)
 
-    @lowers(f"_npi_{_NUMPY_NAMES[name]}", decisive=decisive)
+    @lowers(f"_npi_{own_name}", decisive=_is_decisive(name))
     def promoting(onnx: Builder, a: Tensor, b: Tensor) -> Tensor:
         # A float operand decides the type. Two integers are divided as float32.
         floats = [x.dtype for x in (a, b) if x.is_float]
@@ -118,9 +135,32 @@ def _register(name: str, formula: Formula) -> None:
         dtype = np.result_type(*floats or (a.dtype, b.dtype)).name
         return formula(a.cast(dtype), b.cast(dtype))
 
+    if name != "hypot":  # With a scalar, that is an alias of the classic operator.
+        _register_scalar(name, formula, "_npi_", own_name)
+
+
+def _register_scalar(name: str, formula: Formula, prefix: str, own_name: str) -> None:
+    """Register an operator with a scalar on the right, and on the left if the order matters."""
+
+    def register(turn: str) -> None:
+        @lowers(f"{prefix}{turn}{own_name}_scalar", decisive=_is_decisive(name))
+        def scalar(onnx: Builder, x: Tensor, *, scalar: float = 1, is_int: bool = True) -> Tensor:
+            if not x.is_float and own_name == "true_divide":
+                x = x.cast("float32")
+            elif x.dtype == "bool" or not (x.is_float or is_int):
+                x = x.cast("int64" if is_int else "float64")
+            return formula(x.like(scalar), x) if turn else formula(x, x.like(scalar))
+
+    for turn in ("", "r") if name in _ORDERED else ("",):
+        register(turn)
+
 
 for _name, _formula in (_FORMULAS | _TESTS).items():
-    _register(_name, _formula)
+    _register_classic(_name, _formula)
+    if _name in _NUMPY_NAMES:
+        _register_numpy(_name, _formula)
+for _name, _formula in _NUMPY_FORMULAS.items():
+    _register_numpy(_name, _formula)
 
 
 @lowers("add_n", "_grad_add")
@@ -151,3 +191,8 @@ def where_else_number(onnx: Builder, condition: Tensor, x: Tensor, *, scalar: fl
 @lowers("_npi_where_lscalar")
 def where_number(onnx: Builder, condition: Tensor, y: Tensor, *, scalar: float = 0) -> Tensor:
     return where(condition.cast("bool"), scalar, y)
+
+
+@lowers("_npi_where_scalar2")
+def where_numbers(onnx: Builder, condition: Tensor, *, x: float = 0, y: float = 0) -> Tensor:
+    return where(condition.cast("bool"), onnx.constant(x, "float32"), y)

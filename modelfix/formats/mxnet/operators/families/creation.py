@@ -1,12 +1,13 @@
 """Constants, ranges, shapes and random draws."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from modelfix.export.builder import Builder
-from modelfix.export.functions import arange, full, gather_along
+from modelfix.export.functions import arange, full, gather_along, stack
 from modelfix.export.sizes import Dim, Shape, product
-from modelfix.export.tensor import Tensor
+from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.mxnet.operators.registry import DType, Ints, lowers
 
 FloatType = Literal["float16", "float32", "float64"]
@@ -48,6 +49,51 @@ def full_like(onnx: Builder, x: Tensor, *, fill_value: float, dtype: DType | Non
 @lowers("_eye")
 def eye(onnx: Builder, *, N: int, M: int = 0, k: int = 0, dtype: DType = "float32") -> Tensor:
     return (arange(onnx, N).unsqueeze(1) + k).equals(arange(onnx, M or N)).cast(dtype)
+
+
+@lowers("_npi_eye")
+def numpy_eye(
+    onnx: Builder, *, N: int, M: int | None = None, k: int = 0, dtype: DType = "float32"
+) -> Tensor:
+    return eye(onnx, N=N, M=M or N, k=k, dtype=dtype)
+
+
+@lowers("_npi_identity")
+def identity_matrix(onnx: Builder, *, shape: Ints, dtype: DType = "float32") -> Tensor:
+    return eye(onnx, N=shape[0], dtype=dtype)
+
+
+@lowers("_npi_indices")
+def grid_indices(onnx: Builder, *, dimensions: Ints, dtype: DType = "int32") -> Tensor:
+    return stack(_coordinates(onnx, dimensions), 0).cast(dtype)
+
+
+@lowers("_contrib_index_array")
+def index_array(onnx: Builder, x: Tensor, *, axes: Ints | None = None) -> Tensor:
+    grids = _coordinates(onnx, x.shape)
+    return stack((grids[x.axis(axis)] for axis in axes or range(x.rank)), x.rank)
+
+
+def _coordinates(onnx: Builder, shape: Shape) -> list[Tensor]:
+    """Return, for each axis, a tensor of `shape` that holds each value's index on that axis."""
+    return [arange(onnx, n).along(axis, len(shape)).expand(shape) for axis, n in enumerate(shape)]
+
+
+def _register_window(op: str, *factors: float) -> None:
+    """Register a window that is a sum of cosines, with a factor for each frequency from 0 on."""
+
+    @lowers(op)
+    def window(onnx: Builder, *, M: int, dtype: DType = "float32") -> Tensor:
+        if M == 1:
+            return full(onnx, (1,), 1, dtype)
+        angles = arange(onnx, M, "float32") * (math.tau / (M - 1))
+        terms = [(angles * turns).apply("Cos") * factor for turns, factor in enumerate(factors)]
+        return sum(terms[1:], terms[0]).cast(dtype)
+
+
+_register_window("_npi_hanning", 0.5, -0.5)
+_register_window("_npi_hamming", 0.54, -0.46)
+_register_window("_npi_blackman", 0.42, -0.5, 0.08)
 
 
 @lowers("_arange", "_npi_arange")
@@ -96,6 +142,21 @@ def linspace(
     intervals = num - 1 if endpoint else num
     step = (stop - start) / max(intervals, 1)
     return (arange(onnx, num, "float64") * step + start).cast(dtype)
+
+
+@lowers("_npi_logspace")
+def logspace(
+    onnx: Builder,
+    *,
+    start: float,
+    stop: float,
+    num: int,
+    endpoint: bool = True,
+    base: float = 10,
+    dtype: DType = "float32",
+) -> Tensor:
+    powers = linspace(onnx, start=start, stop=stop, num=num, endpoint=endpoint, dtype="float64")
+    return powers.like(base).combine("Pow", powers).cast(dtype)
 
 
 def _steps(onnx: Builder, count: Dim, start: float, step: float, repeat: int, dtype: str) -> Tensor:
@@ -150,6 +211,60 @@ def uniform(
     """Random: what depends on it cannot be verified."""
     blank = filled(onnx, shape=shape or (1,), value=0, dtype=dtype or "float32")
     return uniform_like(onnx, blank, low=low, high=high)
+
+
+@lowers("_npi_normal")
+def numpy_normal(
+    onnx: Builder,
+    first: Tensor | None = None,
+    second: Tensor | None = None,
+    *,
+    loc: float | None = None,
+    scale: float | None = None,
+    size: Ints | None = None,
+    dtype: FloatType = "float32",
+) -> Tensor:
+    """Random: what depends on it cannot be verified."""
+    mean, deviation, blank = _parameters(onnx, (first, second), (loc, scale), size, dtype)
+    return normal_like(onnx, blank) * deviation + mean
+
+
+@lowers("_npi_uniform")
+def numpy_uniform(
+    onnx: Builder,
+    first: Tensor | None = None,
+    second: Tensor | None = None,
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    size: Ints | None = None,
+    dtype: FloatType = "float32",
+) -> Tensor:
+    """Random: what depends on it cannot be verified."""
+    start, stop, blank = _parameters(onnx, (first, second), (low, high), size, dtype)
+    return uniform_like(onnx, blank) * (stop - start) + start
+
+
+def _parameters(
+    onnx: Builder,
+    inputs: Sequence[Tensor | None],
+    numbers: Sequence[float | None],
+    size: Ints | None,
+    dtype: str,
+) -> list[Tensor]:
+    """Return a distribution's two parameters, and zeros in the shape of the draw.
+
+    The `inputs` stand for those of the `numbers` that are None.
+    """
+    given = [*filter(None, inputs)]
+    if len(given) != numbers.count(None):
+        raise Unsupported("its inputs disagree with its attributes")
+    tensors = iter(given)
+    one, other = (
+        next(tensors).cast(dtype) if n is None else onnx.scalar(n, dtype) for n in numbers
+    )
+    shape = onnx.broadcast(one.shape, other.shape) if size is None else size
+    return [one, other, full(onnx, shape, 0, dtype)]
 
 
 @lowers("_sample_multinomial")

@@ -85,12 +85,6 @@ def one_hot(
     return where(hot, onnx.constant(on_value, dtype), off_value)
 
 
-@lowers("_npi_tril")
-def lower_triangle(onnx: Builder, x: Tensor, *, k: int = 0) -> Tensor:
-    rows, columns = x.shape[x.axis(-2)], x.shape[-1]
-    return where(arange(onnx, columns) <= arange(onnx, rows).unsqueeze(1) + k, x, 0)
-
-
 def _in_range(indices: Tensor, size: Dim, mode: str) -> Tensor:
     """Return the indices as int64, clipped or wrapped to lie below `size` if `mode` says so."""
     indices.onnx.used_as(indices, "index", size)

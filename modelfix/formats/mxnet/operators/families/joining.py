@@ -26,6 +26,41 @@ def stack(onnx: Builder, *parts: Tensor, axis: int = 0) -> Tensor:
     return functions.stack(parts, axis)
 
 
+@lowers("_npi_hstack", ignores=("dim",))
+def stack_horizontally(onnx: Builder, *parts: Tensor) -> Tensor:
+    return concat([*map(at_least_1d, parts)], int(parts[0].rank > 1))
+
+
+@lowers("_npi_vstack")
+def stack_vertically(onnx: Builder, *parts: Tensor) -> Tensor:
+    return concat(matrices(onnx, *parts), 0)
+
+
+@lowers("_npi_dstack", ignores=("dim",))
+def stack_in_depth(onnx: Builder, *parts: Tensor) -> Tensor:
+    return concat(volumes(onnx, *parts), 2)
+
+
+@lowers("_npi_column_stack")
+def stack_columns(onnx: Builder, *parts: Tensor) -> Tensor:
+    return concat([x.reshape((x.count, 1)) if x.rank < 2 else x for x in parts], 1)
+
+
+@lowers("_np_atleast_1d")
+def vectors(onnx: Builder, *parts: Tensor) -> list[Tensor]:
+    return [*map(at_least_1d, parts)]
+
+
+@lowers("_np_atleast_2d")
+def matrices(onnx: Builder, *parts: Tensor) -> list[Tensor]:
+    return [x.reshape((1,) * (2 - x.rank) + x.shape) for x in parts]
+
+
+@lowers("_np_atleast_3d")
+def volumes(onnx: Builder, *parts: Tensor) -> list[Tensor]:
+    return [x.unsqueeze(2) if x.rank == 2 else x for x in matrices(onnx, *parts)]
+
+
 @lowers("SliceChannel")
 def slice_channel(
     onnx: Builder, x: Tensor, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False
@@ -48,14 +83,33 @@ def split_v2(
     squeeze_axis: bool = False,
     sections: int = 0,
 ) -> list[Tensor]:
-    """With `sections`, the axis must divide evenly."""
+    size = x.shape[x.axis(axis)]
     if sections:
-        return slice_channel(onnx, x, num_outputs=sections, axis=axis, squeeze_axis=squeeze_axis)
-    edges: list[Dim] = [*indices, x.shape[x.axis(axis)]]
+        functions.check_unrolled(sections, "outputs")
+        onnx.at_least(size, sections, "a part would be empty")
+        # Where the axis does not divide evenly, the first parts are one longer.
+        sizes = [(size + sections - 1 - part) // sections for part in range(sections)]
+        return _parts(x, axis, sizes, squeeze_axis)
+    edges: list[Dim] = [*indices, size]
     for start, stop in pairwise(edges):
         onnx.at_least(stop - start, 1, "a part would be empty")
     sizes = [stop - start for start, stop in pairwise(edges)]
     return _parts(x.narrow(axis, edges[0], edges[-1]), axis, sizes, squeeze_axis)
+
+
+def _register_split(op: str, own_axis: int) -> None:
+    @lowers(op, ignores=("axis",))
+    def along_one_axis(
+        onnx: Builder, x: Tensor, *, indices: Ints, squeeze_axis: bool = False, sections: int = 0
+    ) -> list[Tensor]:
+        axis = 0 if x.rank == own_axis == 1 else own_axis
+        return split_v2(
+            onnx, x, indices=indices, axis=axis, squeeze_axis=squeeze_axis, sections=sections
+        )
+
+
+_register_split("_npi_hsplit", 1)
+_register_split("_npi_dsplit", 2)
 
 
 @lowers("tile")

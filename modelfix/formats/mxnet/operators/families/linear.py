@@ -1,11 +1,10 @@
 """Dense layers and matrix products."""
 
-import string
-
 from modelfix.export.builder import Builder
+from modelfix.export.einsum import einsum as einstein_sum
 from modelfix.export.functions import matmul, reduce
-from modelfix.export.sizes import Dim, product
-from modelfix.export.tensor import Misfit, Tensor, Unsupported
+from modelfix.export.sizes import product
+from modelfix.export.tensor import Misfit, Tensor
 from modelfix.formats.mxnet.operators.families.convolution import checked_bias
 from modelfix.formats.mxnet.operators.registry import Ints, lowers
 
@@ -121,15 +120,8 @@ def numpy_matmul(onnx: Builder, a: Tensor, b: Tensor) -> Tensor:
 
 @lowers("_npi_einsum", ignores=("optimize",))
 def einsum(onnx: Builder, *operands: Tensor, subscripts: str) -> Tensor:
-    """Only with `->`, and without `...`."""
     equation = subscripts.replace(" ", "")
-    terms, arrow, result = equation.partition("->")
-    if not arrow or not set(terms + result) <= set(string.ascii_letters + ","):
-        raise Unsupported(f"subscripts={subscripts} needs an arrow, and no ellipsis")
-    sizes: dict[str, Dim] = {}
-    for term, operand in zip(terms.split(","), operands, strict=True):
-        for letter, size in zip(term, operand.sizes(len(term)), strict=True):
-            sizes[letter] = onnx.equal(sizes.get(letter, size), size, f"they differ in {letter}")
-    if not set(result) <= sizes.keys():
-        raise Misfit("the result has a letter that no operand has")
-    return onnx.op("Einsum", *operands, shape=[sizes[each] for each in result], equation=equation)
+    if "->" not in equation:  # The result has the letters that occur once, in their own order.
+        once = sorted(each for each in equation if each.isalpha() and equation.count(each) == 1)
+        equation += "->" + "..." * ("..." in equation) + "".join(once)
+    return einstein_sum(equation, operands)

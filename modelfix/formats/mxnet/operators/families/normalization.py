@@ -43,6 +43,23 @@ def batch_norm(
     return (y.squeeze(0) if x.rank == 1 else y.move_axis(1, axis)).cast(x.dtype)
 
 
+@lowers("_contrib_BatchNormWithReLU", ignores=_TRAINING)
+def batch_norm_relu(
+    onnx: Builder,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    eps: float = 1e-3,
+    fix_gamma: bool = True,
+    axis: int = 1,
+) -> Tensor:
+    y = batch_norm(onnx, x, gamma, beta, mean, variance, eps=eps, fix_gamma=fix_gamma, axis=axis)
+    return y.apply("Relu")
+
+
 @lowers("InstanceNorm")
 def instance_norm(
     onnx: Builder, x: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-3

@@ -22,14 +22,14 @@ def pooling(
     kernel: Ints = (),
     pool_type: Literal["max", "avg", "sum", "lp"] = "max",
     global_pool: bool = False,
-    pooling_convention: Literal["valid", "full"] = "valid",
+    pooling_convention: Literal["valid", "full", "same"] = "valid",
     stride: Ints = (),
     pad: Ints = (),
     p_value: Literal[1, 2, 3] | None = None,
     count_include_pad: bool | None = None,
     layout: Layout | None = None,
 ) -> Tensor:
-    """Not the convention `same`, which MXNet 1.9.1 cannot run either."""
+    """The convention `same` is for one axis and no `pad`, as in MXNet."""
     if x.rank not in (3, 4, 5):
         raise Misfit("it needs 3 to 5 axes")
     if pool_type == "lp" and not p_value:
@@ -112,6 +112,10 @@ def _overhang(x: Tensor, window: Window, convention: str) -> Ints:
     sizes = x.sizes(len(window.kernel) + 2)[2:]
     if convention == "valid":
         return (0,) * len(sizes)
+    if convention == "same":  # A window starts at every stride, and is cut off at the end.
+        if len(sizes) > 1 or any(window.pad):
+            raise Unsupported("the convention same is for one axis and no pad")
+        return (window.kernel[0] - 1,)
     return tuple(
         (k - size - 2 * p) % s if isinstance(size, int) else s - 1
         for size, k, s, p in zip(sizes, window.kernel, window.stride, window.pad, strict=True)

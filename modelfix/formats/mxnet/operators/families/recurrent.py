@@ -22,9 +22,11 @@ def rnn(
     projection_size: int | None = None,
     lstm_state_clip_min: None = None,
     lstm_state_clip_max: None = None,
-    use_sequence_length: Literal[False] = False,
+    use_sequence_length: bool = False,
 ) -> list[Tensor]:
-    """Not with state clipping or sequence lengths, which MXNet has on a GPU alone."""
+    """Not with state clipping. MXNet takes lengths on a GPU alone: verify those with `--data`."""
+    lengths = states[-1] if use_sequence_length and states else None
+    states = states[:-1] if lengths else states
     state_count = 2 if mode == "lstm" else 1
     if len(states) != state_count or (projection_size and mode != "lstm"):
         raise Unsupported(f"its states or its projection do not suit mode={mode}")
@@ -34,6 +36,11 @@ def rnn(
     width = projection_size or state_size
     for state, size in zip(states, (width, state_size), strict=False):
         onnx.same_shape(state.shape, (num_layers * directions, batch, size))
+    if lengths:
+        onnx.same_shape(lengths.shape, (batch,))
+        onnx.used_as(lengths, "length", time)
     packed, *starts = map(x.like, (parameters, *states))
-    results = cudnn_network(mode, x, packed, starts, directions, num_layers, bool(projection_size))
+    results = cudnn_network(
+        mode, x, packed, starts, directions, num_layers, bool(projection_size), lengths
+    )
     return results if state_outputs else results[:1]

@@ -53,7 +53,7 @@ def _numpy(op: str, reduction: Reduction) -> None:
         if op == "_npi_mean" and not x.is_float:
             x = x.cast("float32")
         x = x.cast(dtype or ("int64" if x.dtype == "bool" else x.dtype))
-        return reduction(x, _numpy_axes(x, axis), keepdims)
+        return reduction(x, numpy_axes(x, axis), keepdims)
 
 
 for _name, _numpy_name in (
@@ -96,7 +96,7 @@ def variance(
     ddof: int = 0,
     keepdims: bool = False,
 ) -> Tensor:
-    axes = _numpy_axes(x, axis)
+    axes = numpy_axes(x, axis)
     centred = x - reduce("Mean", x, axes, keep=True)
     count = product(x.shape[x.axis(each)] for each in axes)
     return reduce("Sum", centred * centred, axes, keepdims) / (count - ddof)
@@ -131,5 +131,6 @@ def at_least_1d(x: Tensor) -> Tensor:
     return x.reshape(x.shape or (1,))
 
 
-def _numpy_axes(x: Tensor, axis: Ints | None) -> Ints:
+def numpy_axes(x: Tensor, axis: Ints | None) -> Ints:
+    """Return the axes that a reduction of numpy mode covers. None stands for all."""
     return (*range(x.rank),) if axis is None else axis

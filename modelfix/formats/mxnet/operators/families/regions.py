@@ -72,6 +72,38 @@ def roi_align(
     return where(exists, y, 0)
 
 
+@lowers("_contrib_RROIAlign")
+def rotated_roi_align(
+    onnx: Builder,
+    x: Tensor,
+    regions: Tensor,
+    *,
+    pooled_size: Ints,
+    spatial_scale: float,
+    sampling_ratio: int = -1,
+) -> Tensor:
+    """Only with a `sampling_ratio`."""
+    if sampling_ratio < 1:
+        raise Unsupported("without sampling_ratio, each region has its own number of samples")
+    batch, _, height, width = x.sizes(4)
+    regions.sizes(2)
+    # From here on, every tensor broadcasts to (regions, rows, columns, samples, samples).
+    image, *box, degrees = (column.along(0, 5) for column in x.like(regions).columns(6))
+    centre_x, centre_y, across, down = (each * spatial_scale for each in box)
+    offsets = []
+    for axis, (length, bins) in enumerate(zip((down, across), pooled_size, strict=True), start=1):
+        within = (arange(onnx, sampling_ratio, x.dtype).along(axis + 2, 5) + 0.5) / sampling_ratio
+        share = (arange(onnx, bins, x.dtype).along(axis, 5) + within) / bins - 0.5
+        offsets.append(share * length.maximum(1))
+    cosine, sine = ((degrees * (np.pi / 180)).apply(op) for op in ("Cos", "Sin"))
+    rows = offsets[0] * cosine - offsets[1] * sine + centre_y
+    columns = offsets[1] * cosine + offsets[0] * sine + centre_x
+    inside = (rows >= -1) & (rows <= height) & (columns >= -1) & (columns <= width)
+    places = rows.clip(0, height - 1), columns.clip(0, width - 1)
+    values = sample(x.move_axis(1, 3), image.cast("int64").clip(0, batch - 1), *places)
+    return reduce("Mean", where(inside.unsqueeze(5), values, 0), [3, 4]).move_axis(3, 1)
+
+
 def _group_maps(x: Tensor, depth: int, groups: int) -> Tensor:
     """Return `x` as one map for each image and group: (maps, height, width, depth).
 

@@ -123,14 +123,14 @@ def space_to_depth(onnx: Builder, x: Tensor, *, block_size: int) -> Tensor:
 
 @lowers("broadcast_to")
 def broadcast_to(onnx: Builder, x: Tensor, *, shape: Ints = ()) -> Tensor:
-    return _stretched(x, [new or old for new, old in zip(shape, x.sizes(len(shape)), strict=True)])
+    return stretched(x, [new or old for new, old in zip(shape, x.sizes(len(shape)), strict=True)])
 
 
 @lowers("_npi_broadcast_to")
 def numpy_broadcast_to(onnx: Builder, x: Tensor, *, shape: Ints = ()) -> Tensor:
     x = x.reshape((1,) * (len(shape) - x.rank) + x.shape)
     sizes = zip(shape, x.sizes(len(shape)), strict=True)
-    return _stretched(x, [old if new < 0 else new for new, old in sizes])
+    return stretched(x, [old if new < 0 else new for new, old in sizes])
 
 
 @lowers("broadcast_axis")
@@ -151,13 +151,13 @@ def broadcast_like(
     rhs_axes: Ints | None = None,
 ) -> Tensor:
     if lhs_axes is None or rhs_axes is None:
-        return _stretched(x, like.sizes(x.rank))
+        return stretched(x, like.sizes(x.rank))
     pairs = zip(lhs_axes, rhs_axes, strict=True)
     sizes = {x.axis(ours): like.shape[like.axis(theirs)] for ours, theirs in pairs}
-    return _stretched(x, [sizes.get(axis, old) for axis, old in enumerate(x.shape)])
+    return stretched(x, [sizes.get(axis, old) for axis, old in enumerate(x.shape)])
 
 
-def _stretched(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+def stretched(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """Return `x` broadcast to `shape`, after requiring that only sizes of 1 change."""
     for old, new in zip(x.shape, shape, strict=True):
         x.onnx.equal(x.onnx.broadcast((old,), (new,))[0], new, "only a size of 1 can be broadcast")

@@ -1,13 +1,15 @@
 """Slices, crops, flips and padding."""
 
+import re
 from itertools import zip_longest
 from typing import Literal
 
 from modelfix.export import functions
 from modelfix.export.builder import Builder
-from modelfix.export.functions import BEFORE_THE_START, concat, flip
+from modelfix.export.functions import BEFORE_THE_START, concat, flip, reduce
 from modelfix.export.sizes import Dim, larger, smaller
 from modelfix.export.tensor import Tensor, Unsupported
+from modelfix.formats.mxnet.operators.families.reshaping import swap_axes
 from modelfix.formats.mxnet.operators.registry import Ints, lowers
 
 Bounds = tuple[int | None, ...]
@@ -97,6 +99,14 @@ def numpy_flip(onnx: Builder, x: Tensor, *, axis: Ints | None) -> Tensor:
     return flip(x, range(x.rank) if axis is None else axis)
 
 
+@lowers("_npi_rot90")
+def rotate(onnx: Builder, x: Tensor, *, k: int = 1, axes: Ints | None = None) -> Tensor:
+    first, second = axes or (0, 1)
+    for _ in range(k % 4):
+        x = swap_axes(onnx, flip(x, [second]), dim1=first, dim2=second)
+    return x
+
+
 @lowers("_np_roll")
 def roll(onnx: Builder, x: Tensor, *, shift: Ints, axis: Ints | None = None) -> Tensor:
     if axis is None:
@@ -127,3 +137,30 @@ def pad(
         if mode == "reflect" and widest:
             onnx.at_least(size, widest + 1, "there is too little to reflect")
     return functions.pad(x, before, after, constant_value, mode)
+
+
+@lowers("_npi_pad")
+def numpy_pad(
+    onnx: Builder,
+    x: Tensor,
+    *,
+    pad_width: str,
+    mode: Literal["constant", "edge", "reflect", "symmetric", "maximum", "minimum"] = "constant",
+    constant_value: float = 0,
+    reflect_type: Literal["even"] = "even",
+) -> Tensor:
+    """A mirrored margin must not be wider than what it mirrors."""
+    widths = tuple(map(int, re.findall(r"-?\d+", pad_width)))
+    if mode in ("constant", "edge", "reflect"):
+        return pad(onnx, x, mode=mode, pad_width=widths, constant_value=constant_value)
+    sides = zip(x.sizes(len(widths) // 2), widths[::2], widths[1::2], strict=True)
+    for axis, (size, before, after) in enumerate(sides):
+        if mode == "symmetric":
+            onnx.at_least(size, max(before, after), "there is too little to mirror")
+            parts = x.narrow(axis, 0, before), x.narrow(axis, size - after, size)
+            head, tail = (flip(part, [axis]) for part in parts)
+        else:
+            extreme = reduce(mode[:3].title(), x, [axis], keep=True)
+            head, tail = (extreme.expand(x.with_size(axis, n)) for n in (before, after))
+        x = concat([part for part in (head, x, tail) if part.shape[axis] != 0], axis)
+    return x

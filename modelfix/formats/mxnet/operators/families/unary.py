@@ -1,12 +1,15 @@
 """Functions of one tensor, element by element."""
 
 import math
+import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+
+import numpy as np
 
 from modelfix.export.builder import Builder
 from modelfix.export.functions import round_half_away, where
-from modelfix.export.tensor import Tensor
+from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.mxnet.operators.families.activations import sigmoid
 from modelfix.formats.mxnet.operators.registry import DType, lowers
 
@@ -66,6 +69,9 @@ _SMOOTH: dict[str, Formula] = {
     "_npi_logical_not": lambda x: ~x.cast("bool"),
     "_npi_isnan": lambda x: x.apply("IsNaN", dtype="bool"),
     "_npi_isinf": lambda x: x.apply("Abs").equals(math.inf),
+    "_npi_isposinf": lambda x: x.equals(math.inf),
+    "_npi_isneginf": lambda x: x.equals(-math.inf),
+    "_npi_bitwise_not": lambda x: ~x if x.dtype == "bool" else (-1 - x.cast("int64")).cast(x.dtype),
     "_npi_isfinite": lambda x: x.apply("Abs") < math.inf,
 }
 _ROUNDING: dict[str, Formula] = {
@@ -85,6 +91,35 @@ def _register(op: str, formula: Formula, rounds: bool) -> None:
 
 for _op, _formula in (_SMOOTH | _ROUNDING).items():
     _register(_op, _formula, rounds=_op in _ROUNDING)
+
+
+@lowers("_npi_around", decisive=True)
+def around(onnx: Builder, x: Tensor, *, decimals: int = 0) -> Tensor:
+    if not x.is_float:
+        if decimals < 0:
+            raise Unsupported("integers are not rounded to tens")
+        return x
+    # MXNet shifts by one digit at a time, and each shift rounds.
+    shift, back = (Tensor.__mul__, Tensor.__truediv__)[:: 1 if decimals > 0 else -1]
+    tens = [10] * min(abs(decimals), sys.float_info.max_10_exp)
+    return reduce(back, tens, reduce(shift, tens, x).apply("Round"))
+
+
+@lowers("_npi_nan_to_num", ignores=("copy",))
+def nan_to_num(
+    onnx: Builder,
+    x: Tensor,
+    *,
+    nan: float = 0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Tensor:
+    if not x.is_float:
+        return x
+    largest = float(np.finfo(x.dtype).max)
+    y = where(x.equals(x), x, nan)
+    y = where(y.equals(math.inf), largest if posinf is None else posinf, y)
+    return where(y.equals(-math.inf), -largest if neginf is None else neginf, y)
 
 
 @lowers("Cast", "amp_cast", decisive=True)

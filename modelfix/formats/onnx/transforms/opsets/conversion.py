@@ -18,6 +18,7 @@ from modelfix.formats.onnx.transforms.opsets import removed
 from modelfix.formats.onnx.transforms.opsets.drafts import CannotConvert, Context, Draft
 from modelfix.formats.onnx.transforms.opsets.validity import (
     EARLY_IN_RUNTIME,
+    attribute_type,
     form_of,
     standard_opsets,
 )
@@ -234,7 +235,7 @@ def _downgrade(new: Draft, opset: int) -> None:
         values = new.context.constant(tensor)
         if values is None or not values.size or name not in older.attributes:
             raise CannotConvert(f"opset {opset} cannot take its {formal.name}")
-        attributes[name] = _as_attribute(values, older.attributes[name].type.value)
+        attributes[name] = _as_attribute(values, attribute_type(older.attributes[name]))
     new.add(op, *node.input[: older.max_input], **attributes)
 
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, SupportsInt, cast
 
 from onnx import AttributeProto, NodeProto, defs
 
@@ -145,7 +145,7 @@ def _standard_signature(op: str, opset: int) -> _Signature | None:
         range(schema.min_input, schema.max_input + 1),
         {slot: each.name for slot, each in enumerate(schema.inputs) if each.option == single},
         range(schema.min_output, schema.max_output + 1),
-        {name: each.type.value for name, each in schema.attributes.items()},
+        {name: attribute_type(each) for name, each in schema.attributes.items()},
         {name for name, each in schema.attributes.items() if each.required},
     )
 
@@ -163,3 +163,8 @@ def _removed_signature(op: str) -> _Signature:
         {each.name: _ATTRIBUTE_TYPES[each.annotation] for each in attributes},
         {each.name for each in attributes if each.default is each.empty},
     )
+
+
+def attribute_type(attribute: defs.OpSchema.Attribute) -> int:
+    """Return the number that an `AttributeProto` has for the type of a schema's attribute."""
+    return int(cast(SupportsInt, attribute.type))  # onnx's stubs leave out that it converts.
