@@ -1,5 +1,6 @@
 """A source that is the user's Python: named as `file.py:name`, or passed to the API itself."""
 
+import os
 import re
 import shlex
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from modelfix.core.faults import PICKLED_MODEL, WRONG_OPTION
 from modelfix.core.findings import Refusal
 
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
+# A zip's first header, and the name of its first member.
+_TORCH_ZIP = re.compile(rb"PK\x03\x04.{26}[^/]+/data\.pkl", re.DOTALL)
 # For each suffix of a pickle, the module that loads it and the call. {} is the file.
 _LOADERS = {
     **dict.fromkeys((".pt", ".pth"), ("torch", "torch.load({}, weights_only=False)")),
@@ -67,10 +70,11 @@ def python_source(against: Path | PythonObject) -> PythonSource | None:
 
 
 def refuse_pickle(path: Path) -> None:
-    """Raise `Refusal` if a file's name says that it is a pickle. The file is not opened."""
-    if path.suffix.lower() not in _LOADERS or path.is_dir():
+    """Raise `Refusal` if a file is a pickle, by its name or as `torch.save` writes one."""
+    suffix = ".pt" if _is_saved_by_torch(path) and path.suffix != ".pt2" else path.suffix.lower()
+    if suffix not in _LOADERS or path.is_dir():
         return
-    module, call = _LOADERS[path.suffix.lower()]
+    module, call = _LOADERS[suffix]
     lines = [
         f"{shlex.quote(str(path))} is never loaded, since loading it can run any code",
         "If you trust it, put these lines in source.py",
@@ -82,3 +86,11 @@ def refuse_pickle(path: Path) -> None:
     if "torch.load" in call:
         lines.append("If the file holds a state_dict, build the module there and load it into that")
     raise Refusal(PICKLED_MODEL.unfixed("\n".join(lines)))
+
+
+def _is_saved_by_torch(path: Path) -> bool:
+    """Return whether a file is a zip that starts with data.pkl, as a .ckpt or a .bin may be."""
+    if not os.access(path, os.R_OK) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_TORCH_ZIP.match(file.read(512)))

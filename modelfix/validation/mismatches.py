@@ -59,7 +59,9 @@ def in_outputs(
     if any(difference.part for difference in failed.values()):
         lines.append("A part of an output that is much smaller than the rest has its own tolerance")
     elif all(shares):
-        lines.append(f"--rtol {max(filter(None, shares)):g} would pass")
+        # An error as large as the values is not worth accepting.
+        if (share := max(filter(None, shares))) < 1:
+            lines.append(f"--rtol {share:g} would pass")
     else:
         lines.append("No tolerance would let that pass")
     lines.append(_advice(trial))

@@ -28,7 +28,7 @@ _STRONG_KINDS = (
     kinds.PIXELS,
     kinds.PATCHES,
     kinds.SMALL,
-    Kind("normal", (1e3,)),
+    kinds.HUGE,
     Kind("near", (0, 1e4)),
     Kind("near", (0, -1e4)),
 )

@@ -105,6 +105,10 @@ class Planner:
                 ranked.append((0, kinds.PACKED))
             ranked += [(2 if has_rows else 0, each) for each in (kinds.PIXELS, kinds.FAINT)]
             ranked += [(2, kinds.WIDE)]
+            # Code may compare with a constant that tracing left out of the export.
+            sets_a_size = any(self._sampler.domains[place].sets_a_size for place in floats)
+            if self._reading.source_is_code and not sets_a_size:
+                ranked.append((2, kinds.HUGE))
         for rank, kind in ranked:
             yield _Wish(rank, kind)
         if len(floats) == 1:

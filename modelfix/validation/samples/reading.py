@@ -10,6 +10,7 @@ from modelfix.validation.graphs import size_hints
 from modelfix.validation.graphs.cost import Cost, Shapes, estimate
 from modelfix.validation.graphs.domains import Domain, Lookup, read_domain
 from modelfix.validation.graphs.outline import Outline, operators
+from modelfix.validation.references import IsCode
 from modelfix.validation.trial import OnnxFile, Trial
 
 # A table is compared with the other graph's up to this many values.
@@ -38,6 +39,7 @@ class Reading:
 
     def __init__(self, trial: Trial) -> None:
         self.graphs = [ReadGraph(file, Outline(file.path)) for file in trial.onnx_files]
+        self.source_is_code = isinstance(trial.reference, IsCode)
         self.domains = [Domain() for _ in trial.feeds]
         self._lookups: list[list[tuple[Outline, Lookup]]] = [[] for _ in trial.feeds]
         for graph in self.graphs:

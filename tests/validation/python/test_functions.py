@@ -135,6 +135,7 @@ def test_a_source_that_keeps_state_is_random():
 
 def test_a_result_that_is_no_array_is_named():
     assert "is a set" in failure(gate(write(TANH), against=lambda x: {1}), "interface-mismatch")
+    assert "None" in failure(gate("model.onnx", against=lambda x: None), "interface-mismatch")
 
 
 def test_a_source_that_raises_on_real_data_is_not_passed_over():

@@ -45,6 +45,17 @@ def test_a_branch_that_tracing_lost_is_found_with_its_trigger():
     assert "in its own code before fc" in failure(report, "mismatch")
 
 
+def test_a_lost_branch_for_very_large_values_is_found():
+    module = Calls(lambda x: x.clamp(min=-500) if x.min() < -500 else x * 1)
+    assert "in x" in trigger(gate(exported(module, X, input_names=["x"]), against=module))
+
+
+def test_a_checkpoint_is_known_as_a_pickle_under_any_name():
+    torch.save(seeded(Scaled).state_dict(), "last.ckpt")
+    report = gate(exported(seeded(Scaled), X), against="last.ckpt")
+    assert "torch.load('last.ckpt'" in failure(report, "pickled-model", 2)
+
+
 def test_a_size_that_tracing_fixed_is_found():
     module = Calls(lambda x: x.sum(1) / int(x.shape[1]))
     path = exported(module, X, input_names=["x"], dynamic_axes={"x": {1: "T"}})
@@ -137,6 +148,17 @@ def test_inputs_go_by_name_and_else_by_position():
 def test_inputs_are_packed_into_a_tuple_or_a_dict(function, example, names):
     path = exported(Calls(function), example, {}, input_names=names)
     assert gate(path, against=Calls(function), effort=0).verdict == "verified"
+
+
+def test_a_cache_reaches_its_parameter_under_either_name():
+    past, names = torch.rand(1, 2, 3, 4), ["past_key_values.0.key", "past_key_values.0.value"]
+    path = exported(Calls(lambda k, v: k - v), past, past + 1, input_names=names)
+
+    def forward(mask=None, cache=None, **ignored):
+        ((key, value),) = [(x.keys, x.values) for x in getattr(cache, "layers", ())] or cache
+        return key - value
+
+    assert gate(path, against=Calls(forward), effort=0).verdict == "verified"
 
 
 def test_an_argument_that_tracing_made_a_constant_must_be_stated():

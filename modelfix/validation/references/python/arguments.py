@@ -12,8 +12,8 @@ from typing import Any
 from modelfix.core.findings import listed
 from modelfix.validation.references.python.errors import other_interface
 
-# The argument in which Hugging Face's decoders take their cache.
-_CACHE = "past_key_values"
+# The argument in which Hugging Face's decoders take their cache, by the library's version.
+_CACHES = ("past_key_values", "cache")
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -81,7 +81,9 @@ def bindings(signature: Signature, ranks: Mapping[str, int], fixed: Sequence[str
     nested = groups | _in_turn(rest, [each for each in free if each.name not in groups])
     if groups:
         ways.insert(len(spare) <= len(required), (nested, (_cache, _dicts, _tuples)))
-    ways += [({each.name: spare}, ()) for each in free if spare and each.kind is each.VAR_KEYWORD]
+    elif spare:
+        # This is no way out if a cache fails: `**kwargs` would take it, and ignore it.
+        ways += [({each.name: spare}, ()) for each in free if each.kind is each.VAR_KEYWORD]
     if len(required) == 1 and len(spare) > 1 and not groups:
         groups = {required[0]: spare}
         ways.append((groups, (_tuples, _dicts)))
@@ -131,12 +133,12 @@ def _groups(
     inputs: Sequence[str], parameters: Sequence[str], ranks: Mapping[str, int]
 ) -> dict[str, list[str]]:
     """Return the inputs that are parts of one parameter, as the exporters name such parts."""
-    groups = defaultdict(list)
+    groups, caches = defaultdict(list), [each for each in _CACHES if each in parameters]
     for name in inputs:
         if owners := [each for each in parameters if _suffix(name, each)]:
             groups[max(owners, key=len)].append(name)
-        elif _CACHE in parameters and ranks[name] == 4:
-            groups[_CACHE].append(name)
+        elif caches and ranks[name] == 4:
+            groups[caches[0]].append(name)
     return dict(groups)
 
 
@@ -165,7 +167,7 @@ def _cache(parts: dict[str, Any]) -> Any:
     """Return Hugging Face's cache for pairs of keys and values. Without that library, tuples."""
     tensors = [*parts.values()]
     if "transformers" not in sys.modules or len(tensors) % 2 or any(x.ndim != 4 for x in tensors):
-        return _tuples(parts)
+        return _tuples({_suffix(name, _CACHES[0]) or name: x for name, x in parts.items()})
     values = [x for name, x in parts.items() if "value" in name]
     keys = [x for name, x in parts.items() if "value" not in name]
     if len(keys) != len(values):

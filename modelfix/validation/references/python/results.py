@@ -21,6 +21,8 @@ def outputs_in(result: Any, outputs: Sequence[Output], chosen: Sequence[str]) ->
     `chosen` are the user's names for those parts. Without them, a result with a key for each output
     goes by its keys, and any other by position.
     """
+    if result is None:
+        raise other_interface("the source returns None")
     found: list[tuple[str, Any]] = []
 
     def collect(path: str, value: Any) -> None:
