@@ -79,6 +79,14 @@ def test_a_fused_node_that_lost_its_subgraph_is_refused(written):
     assert "does not start with a Convolution" in refusal(path, "unsupported-attribute")
 
 
+def test_a_fused_node_that_lost_an_input_is_refused(written):
+    def drop_input(document):
+        next(node for node in document["nodes"] if "subgraphs" in node)["inputs"].pop()
+
+    path = edit(written("residual-float"), drop_input)
+    assert "do not fit the BatchNorm" in refusal(path, "unsupported-attribute")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RECIPES)
 def test_is_verified(written, name):

@@ -46,8 +46,8 @@ def fused_convolution(
     count = own_count + (4 if norm else 0)
     own, statistics, rest = inputs[:own_count], inputs[own_count:count], inputs[count:]
     if not quantized:
-        y = convolution.lower(x, *own)
-        return [_followed(norm.lower(y, *statistics) if norm else y, later, rest)]
+        y = _applied(convolution, x, *own)
+        return [_followed(_applied(norm, y, *statistics) if norm else y, later, rest)]
 
     has_sum = any(layer.op == "elemwise_add" for layer in later)
     data, *terms = Quantized.several([x, *rest], 1 + has_sum)
@@ -86,7 +86,7 @@ def fused_dense(
 ) -> list[Tensor]:
     dense, *later = _layers(subgraphs, "FullyConnected")
     if not quantized:
-        return [_followed(dense.lower(*inputs), later)]
+        return [_followed(_applied(dense, *inputs), later)]
     count = 2 if dense.attributes.get("no_bias") else 3
     if channel_wise_quantize:
         (data,) = Quantized.several([inputs[0], *inputs[count:]], 1)
@@ -94,7 +94,7 @@ def fused_dense(
     else:
         data, weight, *biases = Quantized.several(inputs, count)
         parameters = [each.real for each in (weight, *biases)]
-    y, kinds = _followed(dense.lower(data.real, *parameters), later), [*map(_kind, later)]
+    y, kinds = _followed(_applied(dense, data.real, *parameters), later), [*map(_kind, later)]
     if enable_float_output:
         return [y]
     if limits := Range.calibrated(onnx, min_calib_range, max_calib_range):
@@ -168,8 +168,12 @@ def _kind(layer: Layer) -> str:
 def _followed(y: Tensor, layers: Sequence[Layer], terms: Sequence[Tensor] = ()) -> Tensor:
     """Return `y` after the activations, and the sum with `terms`, that were fused in behind it."""
     for layer in layers:
-        is_sum = layer.op == "elemwise_add"
-        if layer.input_count != 1 + is_sum * len(terms):
-            raise Unsupported(f"its subgraph has a {layer.op} that MXNet does not fuse there")
-        y = layer.lower(y, *terms) if is_sum else layer.lower(y)
+        y = _applied(layer, y, *terms) if layer.op == "elemwise_add" else _applied(layer, y)
     return y
+
+
+def _applied(layer: Layer, *inputs: Tensor) -> Tensor:
+    if layer.input_count != len(inputs):
+        raise Unsupported(f"its inputs do not fit the {layer.op} in its subgraph")
+    result: Tensor = layer.lower(*inputs)
+    return result
