@@ -1,4 +1,7 @@
-"""Usage: infer.py ONNX. Runs a model on onnxruntime, on one thread."""
+"""Usage: infer.py ONNX [LEVEL]. Runs a model on onnxruntime, on one thread.
+
+LEVEL is the name of a graph optimization level.
+"""
 
 import os
 import sys
@@ -18,12 +21,13 @@ def sample(declared: Any) -> Any:
     return np.random.default_rng(0).random((1, *sizes), np.float32)
 
 
-def main(path: str) -> None:
+def main(path: str, level: str = "ORT_ENABLE_ALL") -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     feeds = {each.name: sample(each) for each in session.get_inputs()}
     for _ in range(INFERENCES):

@@ -52,7 +52,9 @@ def checkpoint(cache: Cache) -> list[Comparison]:
 def gluon_inference(cache: Cache) -> list[Comparison]:
     model = cache.gluon_model("resnet50_v1")
     peer = partial(cache.mx_onnx, model)
-    return _inference(cache, "Gluon ResNet-50", model / "model-symbol.json", "mx.onnx", peer)
+    (usual,) = _inference(cache, "Gluon ResNet-50", model / "model-symbol.json", "mx.onnx", peer)
+    job, command = "The same, with `ORT_DISABLE_ALL`", (*usual.command, "ORT_DISABLE_ALL")
+    return [usual, usual._replace(job=job, command=command)]
 
 
 def tensorflow_inference(name: str, title: str, cache: Cache) -> list[Comparison]:
