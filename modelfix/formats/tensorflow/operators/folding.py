@@ -74,10 +74,11 @@ class Folder:
         shape = partial_shape(attribute(node, "value").tensor_shape) or ()
         sizes, dtype = tuple(size or 0 for size in shape), dtype_name(attribute(node, "dtype"))
         weight, stated = node.weight, attribute(node, "value")
-        if not node.is_variable and math.prod(sizes) > max(_LARGEST_SPLAT, stated.ByteSize()):
+        count = math.prod(sizes)
+        if not node.is_variable and count > _LARGEST_SPLAT and count > stated.ByteSize():
             return _repeated(onnx, stated, sizes)
         read = weight.array if isinstance(weight, TensorWeight) else partial(stated_array, node)
-        if math.prod(sizes) > LARGEST_INLINE and dtype in PLAIN_TYPES - {"str"}:
+        if count > LARGEST_INLINE and dtype in PLAIN_TYPES - {"str"}:
             return Tensor(onnx, sizes, dtype, node.name, weight=LazyWeight.of(sizes, dtype, read))
         if node not in self._results:
             self._results[node] = [np.asarray(read())] if weight else run_node(node, [])

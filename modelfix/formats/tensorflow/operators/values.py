@@ -107,6 +107,8 @@ def stored(onnx: Builder, array: Array) -> Tensor | Complex | Bfloat16:
         wide = stored(onnx, array.astype("float32"))
         assert isinstance(wide, Tensor)
         return Bfloat16(wide)
+    if array.dtype.names:  # A quantized type, which is a record of one integer.
+        array = array[array.dtype.names[0]]
     if array.dtype.kind in "OSU":
         return onnx.constant(array, "str")
     if array.dtype.name not in PLAIN_TYPES:
