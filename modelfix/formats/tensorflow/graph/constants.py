@@ -16,7 +16,7 @@ from modelfix.formats.tensorflow.graph.kinds import (
     kinds,
     reaches_outside,
 )
-from modelfix.formats.tensorflow.graph.library import definition, module, tensorflow
+from modelfix.formats.tensorflow.graph.library import definition, run_kernel, tensorflow
 from modelfix.formats.tensorflow.graph.nodes import attribute, outputs, partial_shape, stated_array
 from modelfix.formats.tensorflow.graph.weights import TensorWeight
 
@@ -122,17 +122,14 @@ def run_node(node: Node, inputs: list[Any]) -> list[Array] | None:
     declared = {each.name: each.type for each in definition(node.op).attr}
     if not all(each.is_numpy_compatible for each in types) or "func" in declared.values():
         return None
-    attributes = []
-    for key in declared.keys() & node.attributes.keys():
-        value = attribute(node, key)
-        attributes += [key, tf.TensorShape(value) if declared[key] == "shape" else value]
-    context = module("python.eager.context")
+    attributes = {key: attribute(node, key) for key in declared}
+    attributes = {
+        key: tf.TensorShape(value) if declared[key] == "shape" else value
+        for key, value in attributes.items()
+        if value is not None
+    }
     try:
-        with context.eager_mode():
-            tensors = [tf.constant(each) for each in inputs]
-            results = module("python.eager.execute").execute(
-                node.op.encode(), len(types), tensors, tuple(attributes), context.context()
-            )
+        results = run_kernel(node.op, len(types), *inputs, **attributes)
     except (tf.OpError, TypeError, ValueError):
         return None  # It stays in the graph, where the export or its validation reports it.
     return [np.asarray(each.numpy(), each.dtype.as_numpy_dtype) for each in results]

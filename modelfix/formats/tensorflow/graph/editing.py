@@ -1,7 +1,8 @@
 """Change a graph in place: new nodes, rewiring, and getting it back in order."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -154,7 +155,7 @@ def rewire(graph: Graph, moves: Mapping[Value, Value]) -> None:
 
 def sources(node: Node) -> list[Node]:
     """Return the nodes that a node reads or has a control edge from."""
-    return [*(value.node for value in node.inputs), *node.control_inputs]
+    return [value.node for value in node.inputs] + node.control_inputs
 
 
 def ancestors(nodes: Iterable[Node]) -> set[Node]:
@@ -174,13 +175,17 @@ def put_in_order(graph: Graph, roots: Iterable[Node] | None = None) -> None:
     A cycle is refused, unless it is the back edge of a loop.
     """
     ordered: dict[Node, None] = {}
+    is_placed = ordered.__contains__
     waiting = [*(graph.nodes if roots is None else roots)]
-    for root in waiting:
+    for root in filterfalse(is_placed, waiting):
+        if all(map(is_placed, sources(root))):
+            ordered[root] = None
+            continue
         # A depth-first search with its own stack, since graphs are deeper than Python's.
-        path: dict[Node, Iterator[Node]] = {} if root in ordered else {root: iter(sources(root))}
+        path = {root: filterfalse(is_placed, sources(root))}
         while path:
             node = next(reversed(path))
-            source = next((each for each in path[node] if each not in ordered), None)
+            source = next(path[node], None)
             if source is None:
                 ordered[node] = None
                 del path[node]
@@ -191,5 +196,5 @@ def put_in_order(graph: Graph, roots: Iterable[Node] | None = None) -> None:
                 message = f"{source.name} depends on itself\nSave the model again from its source"
                 raise Refusal(BROKEN_GRAPH.unfixed(message, [source.name]))
             else:
-                path[source] = iter(sources(source))
+                path[source] = filterfalse(is_placed, sources(source))
     graph.nodes = list(ordered)

@@ -9,6 +9,7 @@ import sys
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,35 +18,22 @@ from modelfix.core.faults import NOT_A_MODEL
 from modelfix.core.findings import Refusal
 from modelfix.core.imports import import_quickly
 
-# The module that defines each of TensorFlow's public names that is used here.
+# The module that defines each of the names that `tensorflow` returns.
 _NAMES = {
     "core.framework.attr_value_pb2": "AttrValue",
     "core.framework.graph_pb2": "GraphDef",
-    "python.framework.constant_op": "constant",
     "python.framework.dtypes": "DType as_dtype float32 resource string variant",
     "python.framework.errors_impl": "OpError",
-    "python.framework.importer": "import_graph_def",
-    "python.framework.ops": "Graph init_scope",
+    "python.framework.ops": "Graph",
     "python.framework.tensor_shape": "TensorShape",
-    "python.framework.tensor_util": "make_ndarray make_tensor_proto",
+    "python.framework.tensor_util": "make_tensor_proto",
     "python.training.py_checkpoint_reader": "NewCheckpointReader",
 }
-_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-_INNER_NAMES = {"make_ndarray": "MakeNdarray"}
-
-
-class _Parts:
-    """Has the names in `_NAMES` as attributes. Any other name imports the whole of TensorFlow."""
-
-    def __getattr__(self, name: str) -> Any:
-        home = module(_HOMES[name]) if name in _HOMES else import_quickly("tensorflow")
-        setattr(self, name, value := getattr(home, _INNER_NAMES.get(name, name)))
-        return value
 
 
 @cache
 def tensorflow() -> Any:
-    """Return TensorFlow's names. Refuse if it is missing, or would crash with this numpy."""
+    """Return TensorFlow's basic names. Refuse if it is missing, or would crash with this numpy."""
     if not find_spec("tensorflow"):
         message = (
             "this is a TensorFlow model, and TensorFlow is not installed\n"
@@ -56,7 +44,6 @@ def tensorflow() -> Any:
     if "tensorflow" not in sys.modules:  # What the package's own import does for the kernels.
         _alone("python.pywrap_tensorflow")
         _alone("python.tf2").enable()
-        _alone("python.framework.constant_tensor_conversion")
     version = _alone("python.framework.versions").VERSION
     if tuple(map(int, version.split(".")[:2])) >= (2, 22) and np.__version__ < "2":
         message = (
@@ -66,7 +53,16 @@ def tensorflow() -> Any:
         raise Refusal(NOT_A_MODEL.unfixed(message))
     # Only small constants are computed here, and TensorFlow would claim all of a GPU's memory.
     _alone("python.framework.config").set_visible_devices([], "GPU")
-    return _Parts()
+    return SimpleNamespace(
+        make_ndarray=_alone("python.framework.tensor_util").MakeNdarray,
+        **{key: getattr(_alone(home), key) for home in _NAMES for key in _NAMES[home].split()},
+    )
+
+
+def whole_tensorflow() -> Any:
+    """Return the package `tensorflow`, for what needs all its modules to have registered."""
+    tensorflow()
+    return import_quickly("tensorflow")
 
 
 @cache
@@ -80,6 +76,20 @@ def module(name: str) -> Any:
 def definition(op: str) -> Any:
     """Return an operator's `OpDef`, or None if stock TensorFlow has no such operator."""
     return module("python.framework.op_def_registry").get(op)
+
+
+def run_kernel(op: str, output_count: int, /, *inputs: Any, **attributes: Any) -> list[Any]:
+    """Run one operator on arrays or eager tensors, and return its outputs as eager tensors.
+
+    Types are given as numbers. The functions in `tf.raw_ops` would import all of TensorFlow.
+    """
+    context = module("python.eager.context")
+    convert = module("python.framework.constant_op").convert_to_eager_tensor
+    pairs = tuple(each for pair in attributes.items() for each in pair)
+    with context.eager_mode():
+        tensors = [convert(each, context.context()) for each in inputs]
+        execute = module("python.eager.execute").execute
+        return execute(op.encode(), output_count, tensors, pairs, context.context()) or []
 
 
 def _alone(name: str) -> Any:

@@ -19,7 +19,7 @@ _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
 
 def attribute(node: Node, name: str) -> Any:
     """Return the value inside a node's attribute, else the operator's default, else None."""
-    value: Any = node.attributes.get(name, _defaults(node.op).get(name))
+    value: Any = node.attributes[name] if name in node.attributes else _defaults(node.op).get(name)
     kind = value.WhichOneof("value") if value is not None else None
     if kind == "list":
         return [item for field in _LIST_FIELDS for item in getattr(value.list, field)]
@@ -67,13 +67,24 @@ def outputs(node: Node) -> Iterator[tuple[str, int]]:
 
     Nodes in a function refer to tensors by these labels. An unregistered operator yields nothing.
     """
-    for argument in definition(node.op).output_arg if definition(node.op) else ():
-        if argument.type_list_attr:
-            types = attribute(node, argument.type_list_attr) or []
+    for name, types in _output_types(node):
+        yield from ((f"{name}:{index}", each) for index, each in enumerate(types))
+
+
+def _output_types(node: Node) -> Iterator[tuple[str, list[int]]]:
+    """Yield each output argument's name, and the `DataType` numbers of its tensors."""
+    for name, fixed, type_key, number_key, list_key in _output_arguments(node.op):
+        if list_key:
+            yield name, attribute(node, list_key) or []
         else:
-            count = attribute(node, argument.number_attr) if argument.number_attr else 1
-            types = [argument.type or attribute(node, argument.type_attr)] * (count or 0)
-        yield from ((f"{argument.name}:{index}", each) for index, each in enumerate(types))
+            count = attribute(node, number_key) if number_key else 1
+            yield name, [fixed or attribute(node, type_key)] * (count or 0)
+
+
+@cache
+def _output_arguments(op: str) -> list[tuple[str, int, str, str, str]]:
+    declared = definition(op).output_arg if definition(op) else ()
+    return [(x.name, x.type, x.type_attr, x.number_attr, x.type_list_attr) for x in declared]
 
 
 def type_of(value: Value) -> Any:
@@ -82,7 +93,9 @@ def type_of(value: Value) -> Any:
     For an unregistered operator it is taken from the attribute T, which is where the collectives
     have it. Without T, it is float32.
     """
-    types = [number for _, number in outputs(value.node)]
+    types: list[int] = []
+    for _, numbers in _output_types(value.node):
+        types += numbers
     number = types[value.port] if value.port < len(types) else attribute(value.node, "T")
     return tensorflow().as_dtype(number or "float32").base_dtype
 

@@ -114,7 +114,8 @@ def _forward(graph: Graph) -> dict[Node, Inputs]:
     """Map each node of the forward pass to the data inputs that it depends on."""
     inputs: dict[Node, Inputs] = {}
     machinery: set[Node] = set()
-    for _ in range(3):  # The later rounds follow the back edges of loops.
+    has_loops = any(node.op.endswith("NextIteration") for node in graph.nodes)
+    for _ in range(3 if has_loops else 1):  # The later rounds follow the loops' back edges.
         for node in graph.nodes:
             if is_data(node):
                 inputs[node] = frozenset()

@@ -9,7 +9,12 @@ from typing import Any
 from modelfix.core.graph import Graph, Node, PartialShape, Value
 from modelfix.formats.tensorflow.graph.editing import become_constant
 from modelfix.formats.tensorflow.graph.kinds import is_stateful, reaches_outside
-from modelfix.formats.tensorflow.graph.library import definition, module, tensorflow
+from modelfix.formats.tensorflow.graph.library import (
+    definition,
+    module,
+    tensorflow,
+    whole_tensorflow,
+)
 from modelfix.formats.tensorflow.graph.nodes import (
     SCALARS_SINCE,
     attribute,
@@ -79,12 +84,12 @@ def importable(nodes: Sequence[Node]) -> list[Node]:
 
 def imported(graph_def: Any) -> Any:
     """Import a `GraphDef` and return the `tf.Graph`. Raise `ShapeError` if it is rejected."""
-    tf = tensorflow()
+    tf = whole_tensorflow()
     graph = tf.Graph()
     try:
         with graph.as_default():
             tf.import_graph_def(graph_def, name="")
-    except (ValueError, tf.OpError) as error:
+    except (ValueError, tf.errors.OpError) as error:
         message = " ".join(str(getattr(error, "message", error)).split())
         raise ShapeError(re.sub(r"'\{\{node (.*?)\}\} = .*?\)'", r"\1", message)[:400]) from None
     return graph

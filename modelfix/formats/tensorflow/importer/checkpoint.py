@@ -16,7 +16,12 @@ from modelfix.core.files import impostor, is_utf8
 from modelfix.core.findings import Refusal, listed
 from modelfix.core.graph import Weight
 from modelfix.core.limits import WEIGHT_VALUES, WEIGHTS
-from modelfix.formats.tensorflow.graph.library import module, tensorflow
+from modelfix.formats.tensorflow.graph.library import (
+    module,
+    run_kernel,
+    tensorflow,
+    whole_tensorflow,
+)
 from modelfix.formats.tensorflow.graph.nodes import dtype_name
 from modelfix.formats.tensorflow.graph.weights import TensorWeight
 from modelfix.formats.tensorflow.importer.locate import checkpoint_files
@@ -81,16 +86,10 @@ class Checkpoint:
 
     def tensor(self, key: str) -> Any:
         """Read and return the eager tensor that is stored under a key."""
-        tf = tensorflow()
+        dtypes = [self._types[key].as_datatype_enum]
         try:
-            with tf.init_scope(), module("python.eager.context").eager_mode():
-                return module("python.ops.gen_io_ops").RestoreV2(
-                    prefix=self.readable_as,
-                    tensor_names=[key],
-                    shape_and_slices=[""],
-                    dtypes=[self._types[key]],
-                )[0]
-        except tf.OpError as error:
+            return run_kernel("RestoreV2", 1, self.readable_as, [key], [""], dtypes=dtypes)[0]
+        except tensorflow().OpError as error:
             raise self._refusal(f"is damaged at {key}: {_cause(error)}") from None
 
     def object_graph(self) -> Any:
@@ -112,7 +111,7 @@ class Checkpoint:
             return {
                 file.name[len(self.prefix.name) :].lower(): content(file) for file in self.files
             }
-        tf = tensorflow()
+        tf = whole_tensorflow()
         tensors = {
             w.key: self.tensor(w.stored_key) if isinstance(w, StoredWeight) else w.array()
             for w in weights
@@ -130,7 +129,7 @@ class Checkpoint:
                 operators = module("python.ops.gen_io_ops")
                 save = operators.save_v2 if self.is_modern else operators.save_slices
                 save(target, [*tensors], whole, [*tensors.values()])
-        except tf.OpError as error:
+        except tf.errors.OpError as error:
             raise OSError(_cause(error)) from None
         return {
             file.name[1:]: content(file, folder) for file in sorted(Path(folder.name).iterdir())

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from modelfix.formats.tensorflow.graph.kinds import KEY_INPUTS
-from modelfix.formats.tensorflow.graph.library import definition, module
+from modelfix.formats.tensorflow.graph.library import definition, module, whole_tensorflow
 
 # For each of the source's node names, the present one, or None if the node is gone.
 Names = Mapping[str, str | None]
@@ -12,6 +12,7 @@ Names = Mapping[str, str | None]
 
 def follow_nodes(meta: Any, names: Names, keys: Mapping[str, str]) -> None:
     """Update the names in a `MetaGraphDef`'s collections, signatures, saver, assets and objects."""
+    whole_tensorflow()  # Its modules register the message that each collection holds.
     for message in (meta.saver_def, *meta.signature_def.values(), *meta.asset_file_def):
         _follow(message, names, keys)
     for key, collection in meta.collection_def.items():

@@ -13,7 +13,7 @@ from modelfix.formats.tensorflow import faults
 from modelfix.formats.tensorflow.graph.calls import every_node, outer_values
 from modelfix.formats.tensorflow.graph.constants import Array, Constants
 from modelfix.formats.tensorflow.graph.kinds import ASSIGNS, TABLE_FILLS, TABLES, kinds
-from modelfix.formats.tensorflow.graph.library import module, tensorflow
+from modelfix.formats.tensorflow.graph.library import module, run_kernel, tensorflow
 from modelfix.formats.tensorflow.graph.model import TensorFlowModel
 from modelfix.formats.tensorflow.graph.nodes import attribute, attribute_value, text
 from modelfix.formats.tensorflow.graph.variables import source_of
@@ -72,7 +72,6 @@ class Tables:
 
     def _read(self, table: Node, fill: Node, name: str) -> tuple[Array, Array]:
         """Return the keys and values in a file, as TensorFlow reads them, sorted by key."""
-        tf = tensorflow()
 
         def refusal(cause: str, remedy: str) -> Refusal:
             message = f"{table.name} is filled from {name}, which {cause}\n{remedy}"
@@ -85,23 +84,24 @@ class Tables:
             raise refusal("lies outside the model's folder", remedy)
         if not path.is_file():
             raise refusal("is missing", f"Put the file at {path}")
-        keys, values = (tf.as_dtype(attribute(table, key)) for key in ("key_dtype", "value_dtype"))
+        types = {key: attribute(table, key) for key in ("key_dtype", "value_dtype")}
         stated = {key: attribute(fill, key) for key in _FILE_ATTRIBUTES}
         try:
-            with module("python.eager.context").eager_mode():
-                operators = module("python.ops.gen_lookup_ops")
-                handle = operators.AnonymousHashTable(key_dtype=keys, value_dtype=values)
-                read = operators.InitializeTableFromTextFileV2
-                read(table_handle=handle, filename=os.fsencode(path), **stated)
-                found = operators.LookupTableExportV2(
-                    table_handle=handle, Tkeys=keys, Tvalues=values
-                )
-        except tf.OpError as error:
+            (handle,) = run_kernel("AnonymousHashTable", 1, **types)
+            run_kernel("InitializeTableFromTextFileV2", 0, handle, os.fsencode(path), **stated)
+            keys, values = run_kernel(
+                "LookupTableExportV2",
+                2,
+                handle,
+                Tkeys=types["key_dtype"],
+                Tvalues=types["value_dtype"],
+            )
+        except tensorflow().OpError as error:
             cause = error.message.rpartition("}} ")[2].partition(" [Op:")[0]
             raise refusal("TensorFlow cannot read", cause) from None
         # A hash table's order differs from run to run.
-        order = found.keys.numpy().argsort()
-        return found.keys.numpy()[order], found.values.numpy()[order]
+        order = keys.numpy().argsort()
+        return keys.numpy()[order], values.numpy()[order]
 
 
 def _assets(model: TensorFlowModel) -> Iterator[tuple[Node, str]]:

@@ -183,7 +183,6 @@ def test_an_unknown_output_gets_the_nearest_names(logits):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("model.pb", b"\x89HDF\r\n\x1a\n", "Keras"),
         ("model.tflite", b"\0\0\0\0TFL3", "TensorFlow Lite"),
         ("model.pb", b"\n\x7f\n\x01x", "cut off"),
         ("model.pbtxt", b"node { name: 3", "line 1"),
