@@ -4,6 +4,7 @@ Every process that modelfix starts for its own work is a `Child`, and runs this 
 program. Calls and results cross the pipes as pickles, which only modelfix itself writes.
 """
 
+import gc
 import math
 import os
 import pickle
@@ -249,6 +250,7 @@ def _serve(folder: str) -> None:
     # What a framework reads or prints must not touch the pipes: its output goes to the log.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    gc.set_threshold(100_000)  # A graph is many long-lived objects, so collecting frees little.
     pending: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
