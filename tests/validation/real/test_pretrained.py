@@ -1,0 +1,48 @@
+"""Pretrained models from Hugging Face, through both of torch's exporters and the command line.
+
+pip install -e ".[pretrained]" && pytest -m slow tests/validation/real
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+pytest.importorskip("transformers")
+SOURCES = Path(__file__).with_name("sources.py")
+CHANGED = {
+    "distilbert": "transformer.layer.3.attention.v_lin",
+    "distilgpt2": "transformer.h.2.mlp.c_fc",
+    "resnet18": "layer3.0.conv2",
+}
+
+
+def validated(path, source, *flags, **environment):
+    command = [sys.executable, "-m", "modelfix", "validate", path, "--against", source, *flags]
+    subprocess.run([*command, "--report", "report.json"], env=os.environ | environment)
+    report = Path("report.json")
+    (model,) = json.loads(report.read_text())["models"]
+    report.unlink()
+    return model
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+@pytest.mark.parametrize("name", CHANGED)
+def test_an_export_is_verified_and_a_changed_weight_is_placed(name, exporter):
+    from tests.validation.real.sources import export
+
+    export(name, "model.onnx", dynamo=exporter == "dynamo")
+    report = validated("model.onnx", f"{SOURCES}:{name}")
+    assert (report["verdict"], report["exit_code"]) == ("verified", 0)
+    if name == "distilgpt2":
+        tried = report["validation"]["input_shapes"]
+        lengths = {shapes["past_key_values.0.key"][2] for shapes in tried}
+        assert min(lengths) == 0 < max(lengths)
+    report = validated("model.onnx", f"{SOURCES}:{name}", CHANGED_MODULE=CHANGED[name])
+    assert (report["verdict"], report["exit_code"]) == ("failed", 1)
+    assert report["validation"]["first_divergence"]["node"] == CHANGED[name]
