@@ -43,6 +43,8 @@ def entry_for(layer: Layer, name: str) -> Json:
         config["function"] = {"class_name": "function", "config": own, "registered_name": own}
     elif is_custom(layer, 3):
         module = layer.module
+        if "name" not in layer.config:  # Its class may not take one.
+            del config["name"]
         rest["registered_name"] = rest["registered_name"] or class_name
     inner = {
         key: entry_for(each, valid_name(str(each.config.get("name", f"{name}_{key}"))))

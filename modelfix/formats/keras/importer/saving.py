@@ -25,7 +25,7 @@ from modelfix.formats.keras.importer.config_writer import entry_for
 from modelfix.formats.keras.importer.keyed_weights import HAS_CELL, snake_case
 
 _CHUNK_BYTES = 1 << 22
-_LISTS = {"StackedRNNCells": "cells", "Pipeline": "_pipeline_layers"}
+_LISTS = {"StackedRNNCells": "cells", "Pipeline": "layers"}
 
 
 def repaired_name(model: KerasModel) -> str | None:
@@ -116,6 +116,9 @@ def _paths(layer: Layer, folder: str) -> Iterator[tuple[str, KerasWeight | None]
             yield folder + (f"vars/{key}" if key.isdigit() else own), weight
         return
     counts: Counter[str] = Counter()
+    if layer.class_name == "SpectralNormalization":  # It lists the wrapped kernel as its own too.
+        yield f"{folder}vars/0", next(iter(layer.inner["layer"].weights.values()))
+        counts[""] = 1
     for role in roles_of(layer, 3) or ():
         sublayer = role.name.rpartition("/")[0]
         within = "cell/" if HAS_CELL.fullmatch(layer.class_name) else ""

@@ -66,5 +66,5 @@ def _scale_weights(layer: Layer) -> None:
 
 
 def _rescaled(draft: Draft) -> Value:
-    scaled = draft.layer("Rescaling", "slope", draft.args[0], scale=SCALE)
+    scaled = draft.layer("Rescaling", "slope", draft.args[0], scale=SCALE, offset=0.0)
     return draft.call(changed_copy(draft.old), "activation", scaled)

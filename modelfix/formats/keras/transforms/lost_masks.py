@@ -24,11 +24,11 @@ RULE = Rule(
     "lost-masks",
     """Keras 3 hands masks on otherwise than the Keras that wrote the model.
 
-From Keras 3.16, a mask ends at an RNN, so the second of two stacked LSTMs reads the padding. A
-merge keeps the steps that any input has, where Keras 2 kept those that all have, and Multiply skips
-masked operands. If any layer would get another mask, modelfix computes the old masks with
-operations, and passes each as an argument. `mask_zero` is then off, so the loss is no longer
-masked: give `fit` a `sample_weight` that is 0 at the padding.""",
+From Keras 3.16, a mask ends at an RNN, so the second of two stacked LSTMs reads the padding. So
+does an RNN that is given an initial state. A merge keeps the steps that any input has, where Keras
+2 kept those that all have, and Multiply skips masked operands. If any layer would get another mask,
+modelfix computes the old masks with operations, and passes each as an argument. `mask_zero` is then
+off, so the loss is no longer masked: give `fit` a `sample_weight` that is 0 at the padding.""",
 )
 
 

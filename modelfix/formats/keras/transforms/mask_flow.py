@@ -107,7 +107,9 @@ class Flow:
         if kind in _MERGES:
             return [self._merged(draft, masks)]
         if kind in ("Attention", "AdditiveAttention"):
-            self._reads(node, masks, mask=[mask.value for mask in masks[:2]])
+            # Keras 2 gave the mean of the values where all of them are masked.
+            differs = version < (3,) and any(mask.value for mask in masks[1:2])
+            self._reads(node, masks, differs, mask=[mask.value for mask in masks[:2]])
             return [first]
         if kind in ("MultiHeadAttention", "GroupedQueryAttention"):
             return [self._attention(draft)]
@@ -118,6 +120,8 @@ class Flow:
             self._reads(
                 node, [first], version < (3,), mask=first.value if version >= (2, 4) else None
             )
+        if kind == "ReLU" and self._release.is_tf_keras and version < (2, 5):
+            return [Mask(None, False)]
         if _ALWAYS_KEEP.fullmatch(kind) or (kind in _KEEP_SINCE_3 and version >= (3,)):
             # A BatchNormalization that has a mode is rebuilt from operations.
             return [first._replace(is_implicit=first.is_implicit and "mode" not in layer.config)]

@@ -16,8 +16,9 @@ RULE = Rule(
     """If a mask hides all of a softmax's scores, Keras 2 weighs them equally. Keras 3 gives 0.
 
 In MultiHeadAttention that happens at every padded position of the query. modelfix calls the layer
-once more with equal keys, and takes that result for those rows. A masked Softmax layer becomes the
-operations that Keras 2 ran.""",
+once more with equal keys, and takes that result for those rows. Attention and AdditiveAttention
+get the mean of the values there. A masked Softmax layer becomes the operations that Keras 2
+ran.""",
 )
 
 _HIDDEN = -1e9
@@ -30,6 +31,8 @@ def weigh_masked_rows(model: KerasModel, options: Options) -> Iterator[Finding]:
         return
     names = rewrite(model, _is_masked_softmax, _softmax)
     names += rewrite(model, _is_masked_attention, _attention)
+    by_head = _masks_by_head(model)
+    names += rewrite(model, _has_masked_heads, lambda draft: _heads(draft, draft.node in by_head))
     if names:
         yield RULE.fixed(f"kept what fully masked rows gave in {listed(names)}", names)
 
@@ -50,13 +53,46 @@ def _softmax(draft: Draft) -> Value:
 
 
 def _is_masked_attention(node: Node) -> bool:
-    """Attention over several axes is left alone, and so is one whose scores are an output."""
-    kwargs, axes = call_of(node).kwargs, layer_of(node).config.get("attention_axes")
-    is_plain = [*(axes or [1])] == [1] and not kwargs.get("return_attention_scores")
-    return node.op == "MultiHeadAttention" and is_plain and kwargs.get("attention_mask") is not None
+    masks = call_of(node).kwargs.get("mask")
+    return node.op in ("Attention", "AdditiveAttention") and bool(masks and masks[1])
 
 
-def _attention(draft: Draft) -> Value:
+def _attention(draft: Draft) -> list[Value]:
+    (query, value, *_), (own, shown, *_) = draft.args[0], draft.kwargs["mask"]
+    y = draft.call(draft.old, "masked", *draft.args, **draft.kwargs)
+    has_any = _has_any(draft, draft.op("ExpandDims", shown, axis=-2), query)
+    mean = draft.op("Mean", value, axis=-2, keepdims=True)
+    if own:
+        mean = draft.op("Where", draft.op("ExpandDims", own, axis=-1), mean, 0.0)
+    return [draft.op("Where", has_any, y, mean), *_scores(draft, y, has_any)]
+
+
+def _has_masked_heads(node: Node) -> bool:
+    """Attention over several axes is left alone."""
+    axes, mask = (
+        layer_of(node).config.get("attention_axes"),
+        call_of(node).kwargs.get("attention_mask"),
+    )
+    return node.op == "MultiHeadAttention" and [*(axes or [1])] == [1] and mask is not None
+
+
+def _masks_by_head(model: KerasModel) -> set[Node]:
+    """Return the calls of MultiHeadAttention whose mask has an axis for the heads."""
+    nodes = [node for graph in model.graphs() for node in graph.nodes if _has_masked_heads(node)]
+    if not nodes:
+        return set()
+    from modelfix.formats.keras.operators.shapes import shapes_of
+
+    known = shapes_of(model)
+    masks = {node: Draft(node).kwargs["attention_mask"] for node in nodes}
+    return {
+        node
+        for node, mask in masks.items()
+        if isinstance(mask, Value) and mask in known and len(known[mask].shape) == 4
+    }
+
+
+def _heads(draft: Draft, is_by_head: bool) -> list[Value]:
     given = dict(zip(("query", "value", "key"), draft.args, strict=False)) | draft.kwargs
     query, value = given.pop("query"), given.pop("value")
     y = draft.call(draft.old, "masked", query, value, **given)
@@ -65,9 +101,24 @@ def _attention(draft: Draft) -> Value:
     keys = draft.op("ZerosLike", given.get("key") or value)
     mean = draft.call(draft.old, "mean", one, value, key=keys)
     shown = draft.op("Cast", given["attention_mask"], dtype="bool")
-    if given.get("use_causal_mask"):
+    has_any = _has_any(draft, draft.op("Any", shown, axis=1) if is_by_head else shown, query)
+    return [draft.op("Where", has_any, y, mean), *_scores(draft, y, has_any, has_heads=True)]
+
+
+def _has_any(draft: Draft, shown: Value, query: Value) -> Value:
+    """Return for each query whether it sees any value, with a last axis of size 1."""
+    if draft.kwargs.get("use_causal_mask"):
         shape = draft.op("ExpandDims", draft.op("GetItem", query, (..., 0)), axis=-1)
         earlier = draft.op("Tril", draft.op("Where", shown, draft.op("OnesLike", shape), 0.0))
         shown = draft.op("Cast", earlier, dtype="bool")
-    has_any = draft.op("Any", shown, axis=-1, keepdims=True)
-    return draft.op("Where", has_any, y, mean)
+    return draft.op("Any", shown, axis=-1, keepdims=True)
+
+
+def _scores(draft: Draft, y: Value, has_any: Value, has_heads: bool = False) -> list[Value]:
+    """Return the scores, if the call returns them."""
+    if not draft.kwargs.get("return_attention_scores"):
+        return []
+    scores = Value(y.node, 1)
+    equal = draft.op("Softmax", draft.op("ZerosLike", scores), axis=-1)
+    has_any = draft.op("ExpandDims", has_any, axis=-3) if has_heads else has_any
+    return [draft.op("Where", has_any, scores, equal)]

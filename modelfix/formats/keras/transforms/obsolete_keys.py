@@ -12,7 +12,7 @@ from modelfix.formats.keras.graph.editing import names_of
 from modelfix.formats.keras.graph.encoding import plain
 from modelfix.formats.keras.graph.keras3 import ACTIVATION_KEYS, RECURRENT
 from modelfix.formats.keras.graph.model import KerasModel
-from modelfix.formats.keras.graph.records import Layer, Slot, call_of, leaves
+from modelfix.formats.keras.graph.records import Layer, Slot, call_of, leaves, network_of
 from modelfix.formats.keras.graph.roles import is_custom
 from modelfix.formats.keras.transforms.training_settings import modern_setting
 from modelfix.transforms.steps import step
@@ -32,7 +32,8 @@ _WITHOUT_EFFECT = {
     r"(Separable|Depthwise)Conv\dD": r"groups|kernel_(initializer|regularizer|constraint)",
     r"Conv\dDTranspose": "groups",
     r"ConvLSTM\dD": "unroll",
-    r"SpatialDropout\dD": "noise_shape",
+    r"SpatialDropout\dD": "noise_shape|trainable",
+    "Discretization": "trainable",
     "BatchNormalization": "fused|adjustment|virtual_batch_size",
     "Embedding": "sparse",
     "MultiHeadAttention": "(query|key|value)_shape|softmax_robust_masking",
@@ -57,6 +58,9 @@ def modernize_keys(model: KerasModel, options: Options) -> Iterator[Finding]:
     by_key: dict[str, list[Layer]] = defaultdict(list)
     for node in (node for graph in model.graphs() for node in graph.nodes):
         _modernize_call(node)
+    for network in map(network_of, model.graphs()):
+        network.input_form = _unlisted(network.input_form)
+        network.output_form = _unlisted(network.output_form)
     for layer in model.layers():
         for key in ("build_config", "shared_object_id", "keras_version", "backend"):
             layer.entry.pop(key, None)
@@ -71,6 +75,11 @@ def modernize_keys(model: KerasModel, options: Options) -> Iterator[Finding]:
         lines = listed([f"{key}: {listed(names_of(each))}" for key, each in by_key.items()], "\n")
         names = names_of(layer for layers in by_key.values() for layer in layers)
         yield RULE.fixed(f"removed or renamed {counted(len(by_key), 'key')}\n{lines}", names)
+
+
+def _unlisted(form: Any) -> Any:
+    """Keras 1 and 2 store a lone input or output as a list. Keras 3 would return that list."""
+    return form[0] if isinstance(form, list) and len(form) == 1 else form
 
 
 def _modernize(kind: str, config: dict[str, Any]) -> Iterator[str]:

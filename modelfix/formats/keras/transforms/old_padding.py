@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from modelfix.core.findings import Finding, Rule, listed
@@ -58,6 +59,7 @@ def pad_explicitly(model: KerasModel, options: Options) -> Iterator[Finding]:
     def build(draft: Draft) -> Value:
         layer = draft.shared("valid", changed_copy(draft.old, padding="valid"))
         if "Transpose" in layer.op:
+            layer.config.pop("output_padding", None)
             return _cropped(draft, layer, _cuts(draft.old, is_theano))
         return _padded(draft, layer, [_borders(draft.old, axis) for axis in _axes(layer)])
 
@@ -69,10 +71,13 @@ def pad_explicitly(model: KerasModel, options: Options) -> Iterator[Finding]:
         yield RULE.fixed(f"made the borders of {listed(names)} explicit", names)
 
 
-def _axes(layer: Layer) -> list[_Axis]:
-    def per_axis(value: Any) -> list[int]:
-        return [value] * int(re.findall(r"\d", layer.op)[0]) if isinstance(value, int) else [*value]
+def _per_axis(layer: Layer, value: Any) -> list[Any]:
+    rank = int(re.findall(r"\d", layer.op)[0])
+    return [*value] if isinstance(value, list | tuple) else [value] * rank
 
+
+def _axes(layer: Layer) -> list[_Axis]:
+    per_axis = partial(_per_axis, layer)
     windows = per_axis(layer.config.get("kernel_size") or layer.config["pool_size"])
     rates = per_axis(layer.config.get("dilation_rate") or 1)
     strides = per_axis(layer.config.get("strides") or (windows if "Pool" in layer.op else 1))
@@ -117,13 +122,16 @@ def _padded(draft: Draft, layer: Layer, borders: list[tuple[int, int]]) -> Value
 def _cuts(layer: Layer, is_theano: bool) -> list[tuple[int, int]]:
     """Return how much to crop from each end of a `valid` transposed convolution. It may be < 0."""
     padding, shape = layer.config["padding"], layer.config.get("output_shape")
-    sizes = (shape[2:] if _format(layer) else shape[1:3]) if shape else [None, None]
+    sizes = _per_axis(layer, shape and (shape[2:] if _format(layer) else shape[1:3]))
+    additions = _per_axis(layer, layer.config.get("output_padding"))
     cuts = []
-    for (span, stride), size in zip(_axes(layer), sizes, strict=True):
+    for (span, stride), size, added in zip(_axes(layer), sizes, additions, strict=True):
         before = {"valid": 0, "same": span // 2, "full": span - 1}[padding]
         # How much longer the output is than the input times the stride.
         extra = {"valid": max(span - stride, 0), "same": 0, "full": 2 - stride - span}[padding]
-        if size:
+        if added is not None:
+            extra = span - stride - 2 * before + added
+        elif size:
             steps = (size + 2 * before - span) // stride + 1
             if padding == "same":
                 steps = -(-size // stride)
@@ -139,7 +147,10 @@ def _is_cut(layer: Layer, is_theano: bool) -> bool:
     overlaps = [
         max(span - stride, 0) * (layer.config["padding"] == "same") for span, stride in _axes(layer)
     ]
-    return _cuts(layer, is_theano) != [(each // 2, each - each // 2) for each in overlaps]
+    has_addition = layer.config.get("output_padding") is not None
+    return has_addition or _cuts(layer, is_theano) != [
+        (each // 2, each - each // 2) for each in overlaps
+    ]
 
 
 def _cropped(draft: Draft, layer: Layer, cuts: list[tuple[int, int]]) -> Value:
@@ -148,11 +159,15 @@ def _cropped(draft: Draft, layer: Layer, cuts: list[tuple[int, int]]) -> Value:
     more = [int(after < 0) for _, after in cuts]
     if any(more):
         x = draft.layer(
-            "ZeroPadding2D", "padding", x, padding=[(0, n) for n in more], **_format(layer)
+            f"ZeroPadding{len(cuts)}D",
+            "padding",
+            x,
+            padding=[(0, n) for n in more],
+            **_format(layer),
         )
     cropping = [
         (before, after + n * axis.stride)
         for (before, after), n, axis in zip(cuts, more, _axes(layer), strict=True)
     ]
     y = draft.call(layer, "valid", x)
-    return draft.layer("Cropping2D", "cropping", y, cropping=cropping, **_format(layer))
+    return draft.layer(f"Cropping{len(cuts)}D", "cropping", y, cropping=cropping, **_format(layer))

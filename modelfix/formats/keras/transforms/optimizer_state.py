@@ -17,10 +17,11 @@ RULE = Rule(
     "optimizer-state",
     """Keras 3 cannot rebuild an older optimizer ("Argument(s) not recognized: {'lr': ...}").
 
-The repaired file leaves the optimizer's state out, so further training starts with fresh moments.
-If the optimizer and the losses are Keras's own, and the learning rate is constant, their settings
-are kept, and `fit` works at once. Otherwise call `compile` first. A `.keras` file of Keras 3 keeps
-its state, unless a repair changed its layers.""",
+The repaired file leaves the optimizer's state out, so further training starts with fresh moments,
+and `load_model` warns that it skips the optimizer's variables. If the optimizer and the losses are
+Keras's own, and the learning rate is constant, their settings are kept, and `fit` works at once.
+Otherwise call `compile` first. A `.keras` file of Keras 3 keeps its state, unless a repair changed
+its layers.""",
     severity="warning",
 )
 

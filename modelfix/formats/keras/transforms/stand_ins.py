@@ -15,8 +15,8 @@ def has_stand_in(layer: Layer) -> bool:
     if layer.op == "BatchNormalization":
         return "mode" in layer.config
     if layer.op.startswith("LocallyConnected"):
-        # The other implementations store a sparse kernel. Only a bias shows an image's rows.
-        has_sizes = layer.op.endswith("1D") or "bias" in layer.weights
+        # The other implementations store a sparse kernel.
+        has_sizes = layer.op.endswith("1D") or "bias" in layer.weights or "rows" in layer.config
         return has_sizes and len(layer.weights["kernel"].shape) == 3
     return layer.op in STAND_INS
 
@@ -83,7 +83,10 @@ def _s_shaped_relu(draft: Draft) -> Value:
     middle = draft.op("Minimum", draft.op("Maximum", x, left), right)
     below = _times(draft, draft.op("Minimum", draft.op("Subtract", x, left), 0.0), "a_left")
     above = _times(draft, draft.op("Maximum", draft.op("Subtract", x, right), 0.0), "a_right")
-    return draft.op("Add", draft.op("Add", middle, below), above)
+    y = draft.op("Add", middle, below)
+    return draft.op(
+        "Add", draft.op("Minimum", y, right) if draft.old.config["caps_left"] else y, above
+    )
 
 
 def _thresholded_relu(draft: Draft) -> Value:
@@ -115,7 +118,10 @@ def _locally_connected(draft: Draft) -> Value:
     windows, strides = config["kernel_size"], config["strides"]
     strides = [strides] if isinstance(strides, int) else strides
     positions, patch, filters = weights["kernel"].shape
-    sizes = weights["bias"].shape[:2] if len(windows) == 2 else (positions,)
+    sizes: tuple[int, ...] = (positions,)
+    if len(windows) == 2:
+        rows = config.get("rows") or weights["bias"].shape[0]
+        sizes = rows, positions // rows
     channels, is_first = (
         patch // np.prod(windows).item(),
         config.get("data_format") == "channels_first",

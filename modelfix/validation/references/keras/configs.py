@@ -115,6 +115,8 @@ class ConfigEditor:
             self._note("gave GRU reset_after=False, the only form that its release had")
         if kind in ("SimpleRNN", "LSTM", "GRU") and config.get("implementation") == 0:
             del config["implementation"]
+        if kind == "SReLU":
+            config["caps_left"] = original.backend == "theano"
         if kind == "BatchNormalization" and original.version < (2,):
             self._edit_early_batch_normalization(entry)
         if kind.startswith("BatchNormalization"):
@@ -152,10 +154,12 @@ class ConfigEditor:
             return
         if sizes:
             sizes = sizes[2:] if config["data_format"] == "channels_first" else sizes[1:3]
-        inner = {"class_name": entry["class_name"], "config": config | {"padding": "valid"}}
+        inner: Facts = {"class_name": entry["class_name"], "config": config | {"padding": "valid"}}
+        added = inner["config"].pop("output_padding", None)
         rule = padding if is_theano else f"tf-{padding}"
         entry["class_name"] = "OwnBorders"
-        entry["config"] = {"name": config["name"], "layer": inner, "rule": rule, "sizes": sizes}
+        entry["config"] = {"name": config["name"], "layer": inner, "rule": rule}
+        entry["config"] |= {"sizes": sizes, "added": added}
         self._note(f"padded as {'Theano' if is_theano else 'Keras 1'} did")
 
     def _switch_noise_off(self, entries: list[Facts]) -> None:

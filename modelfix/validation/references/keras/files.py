@@ -36,7 +36,7 @@ class Original:
             with zipfile.ZipFile(path) as archive:
                 text, facts = archive.read("config.json"), json.loads(archive.read("metadata.json"))
         elif h5py.is_hdf5(path):
-            with h5py.File(path) as file:
+            with h5py.File(path, locking=False) as file:
                 text, facts = file.attrs["model_config"], _provenance(file)
         else:
             text = path.read_bytes()
@@ -92,7 +92,7 @@ class Original:
 
 def open_hdf5(source: Any) -> h5py.File:
     """Open an HDF5 file. Raise `ChildError` if any part of it lies in another file."""
-    file = h5py.File(source)
+    file = h5py.File(source, locking=False)
 
     def outside(name: str, link: Any) -> str | None:
         if isinstance(link, h5py.ExternalLink):

@@ -158,7 +158,8 @@ class Library:
 
 
 def has_old_batch_dot(original: Original) -> bool:
-    return original.tensorflow < (2, 1) if original.is_tf_keras else original.version < (2, 2, 5)
+    is_old = original.tensorflow < (2, 1) if original.is_tf_keras else original.version < (2, 2, 5)
+    return is_old and original.backend == "tensorflow"
 
 
 def has_half_pixel_centres(original: Original) -> bool:
@@ -167,11 +168,15 @@ def has_half_pixel_centres(original: Original) -> bool:
 
 def old_batch_dot(x: Any, y: Any, axes: Any = None) -> Any:
     """`K.batch_dot` up to Keras 2.2.4, in which all axes but the last two are batch axes."""
-    rank = len(x.shape)
-    if rank <= 3 or len(y.shape) != rank:
+    ranks = len(x.shape), len(y.shape)
+    if (rank := max(ranks)) <= 3:
         return import_quickly("tf_keras").backend.batch_dot(x, y, axes)
-    left, right = (axes, axes) if isinstance(axes, int) else axes or (rank - 1, rank - 2)
-    return tf.matmul(x, y, adjoint_a=left != rank - 1, adjoint_b=right == rank - 1)
+    left, right = (axes, axes) if isinstance(axes, int) else axes or (ranks[0] - 1, ranks[1] - 2)
+    x, y = (each[(..., *[None] * (rank - len(each.shape)))] for each in (x, y))
+    product = tf.matmul(x, y, adjoint_a=left != rank - 1, adjoint_b=right == rank - 1)
+    first = sum(ranks) - 3 if ranks[0] > ranks[1] else ranks[0] - 1
+    added = [*range(first, first + rank - min(ranks))]
+    return tf.squeeze(product, added) if added else product
 
 
 def old_resize_images(

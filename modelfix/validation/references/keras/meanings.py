@@ -1,5 +1,6 @@
 """Give built layers the behaviour that they had in the release that wrote them."""
 
+import inspect
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -12,6 +13,7 @@ from modelfix.validation.references.keras.files import Original
 from modelfix.validation.references.keras.functions import (
     has_half_pixel_centres,
     has_old_batch_dot,
+    old_batch_dot,
     old_resize_images,
 )
 from modelfix.validation.references.keras.parts import all_parts
@@ -25,6 +27,8 @@ def around_call(layer: Any, change: Callable[..., Any]) -> None:
     """Make a layer run `change(its own call, *arguments)`. Keras still handles masks and types."""
     call = layer.call
     layer.call = wraps(call)(lambda *args, **kwargs: change(call, *args, **kwargs))
+    # TimeDistributed passes a mask only if it finds that parameter.
+    layer.call.__signature__ = inspect.signature(call)
 
 
 def restore_meanings(original: Original, model: Any, keras: Any) -> None:
@@ -41,11 +45,32 @@ def restore_meanings(original: Original, model: Any, keras: Any) -> None:
         elif kind == "Bidirectional" and layer.return_sequences:
             _mask_as_written(original, layer)
         elif kind == "Softmax" and original.version < (2, 4):
-            around_call(layer, lambda call, x, mask=None: call(x))
+            _ignore_mask(original, layer)
         elif kind == "Dot" and has_old_batch_dot(original):
-            around_call(layer, lambda call, pair, layer=layer: _old_dot(layer, call, pair))
+            _dot_as_written(original, layer)
+        elif kind == "ReLU" and original.is_tf_keras and original.version < (2, 5):
+            _end_mask(original, layer)
         elif isinstance(layer, keras.layers.RNN) and _masks_with_state(original, layer):
             _start_with_state(original, layer)
+
+
+def _end_mask(original: Original, layer: Any) -> None:
+    """ReLU misspelt `supports_masking`, so it handed no mask on."""
+
+    def no_mask(inputs: Any, mask: Any = None) -> None:
+        if mask is not None:
+            original.note("ended the mask at ReLU, as its release did")
+
+    layer.compute_mask = no_mask
+
+
+def _ignore_mask(original: Original, layer: Any) -> None:
+    def unmasked(call: Any, x: Any, mask: Any = None) -> Any:
+        if mask is not None:
+            original.note("gave Softmax no mask, as its release did")
+        return call(x)
+
+    around_call(layer, unmasked)
 
 
 def _trace_if_long(layer: Any) -> None:
@@ -80,8 +105,6 @@ def _run_channels_last(original: Original, layer: Any) -> None:
 
 
 def _resize_as_written(original: Original, layer: Any) -> None:
-    if original.backend == "theano":
-        raise ChildError(f"{layer.name}: the reference lacks Theano's bilinear upsampling")
     if not has_half_pixel_centres(original):
         (rows, columns), order = layer.size, layer.data_format
         around_call(layer, lambda call, x: old_resize_images(x, rows, columns, order, "bilinear"))
@@ -93,6 +116,8 @@ def _mask_as_written(original: Original, layer: Any) -> None:
 
     In TensorFlow 2.0 and 2.1, a layer that cuDNN could run went on repeating it.
     """
+    if layer.forward_layer.time_major and original.tensorflow < (2, 3):
+        raise ChildError(f"{layer.name}: with time_major, its release reversed the batch")
     for rnn in (layer.forward_layer, layer.backward_layer):
         is_early = not original.is_tf_keras or original.tensorflow < (1, 13)
         is_fast = getattr(rnn, "_could_use_gpu_kernel", False)
@@ -136,9 +161,14 @@ def _start_with_state(original: Original, layer: Any) -> None:
     around_call(layer, with_state)
 
 
-def _old_dot(layer: Any, call: Any, pair: Any) -> Any:
-    if len(pair[0].shape) > 3:
-        raise ChildError(
-            f"{layer.name}: Dot gave tensors of this rank another shape in its release"
-        )
-    return call(pair)
+def _dot_as_written(original: Original, layer: Any) -> None:
+    def multiply(call: Any, pair: Any) -> Any:
+        if max(len(x.shape) for x in pair) <= 3:
+            return call(pair)
+        axes = [layer.axes] * 2 if isinstance(layer.axes, int) else layer.axes
+        axes = [axis % len(x.shape) for axis, x in zip(axes, pair, strict=True)]
+        original.note("ran Dot with the batch axes of its release")
+        x, y = map(tf.math.l2_normalize, pair, axes) if layer.normalize else pair
+        return old_batch_dot(x, y, axes)
+
+    around_call(layer, multiply)

@@ -63,6 +63,8 @@ class SReLU(Stored):
     def call(self, x: Any) -> Any:
         left, left_slope, width, right_slope = self.parts
         middle = tf.minimum(tf.nn.relu(x - left), abs(width)) - left_slope * tf.nn.relu(left - x)
+        if self.settings["caps_left"]:  # Theano applied the upper limit after the left slope.
+            middle = tf.minimum(middle, abs(width))
         return left + middle + tf.nn.relu(x - left - abs(width)) * right_slope
 
 
@@ -124,12 +126,12 @@ class OwnBorders(tf_keras.layers.Wrapper):  # type: ignore[misc]
     """Runs a convolution or a pooling with `valid` padding, inside borders of another kind.
 
     `rule` is Theano's `same` or `full`, or TensorFlow's `tf-same` or `tf-valid`. A transposed
-    convolution is cut to `sizes`, if Keras 1 recorded them.
+    convolution is cut to `sizes`, if Keras 1 recorded them. `added` is its `output_padding`.
     """
 
-    def __init__(self, layer: Any, rule: str, sizes: Any = None, **base: Any) -> None:
+    def __init__(self, layer: Any, rule: str, sizes: Any, added: Any, **base: Any) -> None:
         super().__init__(layer, **base)
-        self.rule, self.sizes = rule, sizes
+        self.rule, self.sizes, self.added = rule, sizes, added
 
     def build(self, shape: Any) -> None:
         self.built = True
@@ -166,6 +168,8 @@ class OwnBorders(tf_keras.layers.Wrapper):  # type: ignore[misc]
             front = max((-(-wanted // stride) - 1) * stride + span - wanted, 0) // 2
         else:
             front = {"same": span // 2, "full": span - 1}.get(self.rule, 0)
+        if self.added:
+            wanted = whole - 2 * front + self.added[n]
         return slice(front, front + wanted)
 
 

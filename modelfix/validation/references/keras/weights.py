@@ -18,7 +18,8 @@ from modelfix.validation.references.keras.wiring import MODELS, name_of
 # Keras 1 stored each gate of these apart, unless `consume_less` was "gpu".
 GATES = {"GRU": 3, "LSTM": 4, "ConvLSTM2D": 4}
 # How many of the first arrays Theano flipped. It flipped a depthwise kernel twice.
-FLIPPED = {"Conv1D": 1, "Conv2D": 1, "Conv3D": 1, "Conv2DTranspose": 1, "ConvLSTM2D": 2}
+FLIPPED = {f"Conv{rank}D{kind}": 1 for rank in "123" for kind in ("", "Transpose")}
+FLIPPED["ConvLSTM2D"] = 2
 # Keras 1 did not record the axes that these share a weight along.
 BROADCAST = ("PReLU", "ParametricSoftplus", "SReLU")
 
