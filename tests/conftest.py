@@ -40,7 +40,9 @@ def in_one_process(monkeypatch):
     start_child = child.Child
 
     def start(name, environment, own_group):
-        if name.endswith((".runtime", ".onnx.reference", ".tensorflow.reference")):
+        if name.endswith(
+            (".runtime", ".onnx.reference", ".tensorflow.reference", ".keras.reference")
+        ):
             return InThisProcess()
         return start_child(name, environment, own_group)
 

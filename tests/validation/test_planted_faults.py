@@ -23,6 +23,10 @@ for module in pkgutil.iter_modules(planted.__path__, f"{planted.__name__}."):
 
 # The repairs that cannot change an export, by module.
 NO_EXPORT = {
+    "modelfix.formats.keras.transforms.invalid_names": "it only reports",
+    "modelfix.formats.keras.transforms.old_file": "it only reports",
+    "modelfix.formats.keras.transforms.not_expressible": "it concerns the repaired file alone",
+    "modelfix.formats.keras.transforms.optimizer_state": "it concerns training alone",
     "modelfix.formats.tensorflow.transforms.doubling_broadcast": "it only warns",
     "modelfix.formats.tensorflow.transforms.byteps_names": "test_two_workers.py runs its graphs",
 }

@@ -1,0 +1,23 @@
+"""Have an old Keras write its cases. The arguments are the release, a folder, and any names."""
+
+import os
+import sys
+from importlib import import_module
+
+
+def main(release, folder, *names):
+    os.environ["KERAS_BACKEND"] = "theano" if release.endswith("theano") else "tensorflow"
+    # Theano's Python implementations need no compiler.
+    os.environ["THEANO_FLAGS"] = "cxx=,optimizer=None,floatX=float32"
+    keras = import_module("tensorflow.keras" if release.startswith("tf") else "keras")
+    from tests.formats.keras.releases.cases import all_cases, write
+
+    for each in all_cases().values():
+        if each.release == release and (each.name in names or not names):
+            if not release.endswith("theano"):
+                keras.backend.clear_session()
+            write(keras, each, f"{folder}/{each.name}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
