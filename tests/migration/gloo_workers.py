@@ -36,7 +36,7 @@ def work(script, rank, size, port):
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GROUP_RANK="0")
         os.environ.update(WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size), GROUP_WORLD_SIZE="1")
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
-        os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True")
+        os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", TORCHELASTIC_RESTART_COUNT="0")
     runpy.run_path(str(script), run_name="__main__")
 
 

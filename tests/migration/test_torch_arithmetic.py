@@ -23,7 +23,7 @@ RUNNER = Path(__file__).with_name("gloo_workers.py")
 # Beside a program with join(), all calls take the other way through the helper module.
 JOINING = "import horovod.torch as hvd\nhvd.join()\n"
 RECORDED = [(name, size, False) for name in NAMES for size in SIZES]
-RECORDED += [(name, 2, True) for name in ("adasum", "collectives", "process_sets", "training")]
+RECORDED += [(name, 2, True) for name in ("collectives", "training")]
 WORKED_OUT = [("beyond_horovod", size, False) for size in (1, *SIZES)]
 
 

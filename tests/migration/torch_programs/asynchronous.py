@@ -65,6 +65,11 @@ else:
 sparse = torch.sparse_coo_tensor([[0, 1 + rank]], own(1, 2, 2), (4, 2))
 keep("sparse", hvd.sparse_allreduce_async(sparse, "sparse", hvd.Average)().to_dense())
 
+forgotten = own(7, 2)
+hvd.allreduce_async_(forgotten, name="forgotten")
+hvd.barrier()
+keep("never waited for", forgotten)
+
 # Only rank 0 waits before the next call, and it does so by polling.
 polled = own(3, 2)
 handle = hvd.allreduce_async_(polled, name="polled")

@@ -31,6 +31,10 @@ for epoch in range(2):
 if rank:
     results["integers"] = hvd.allreduce(torch.tensor([7, -8]), name="integers")
     results["largest"] = hvd.allreduce(-torch.ones(2), name="largest", op=hvd.Max)
+    try:
+        hvd.allgather(torch.ones(1), name="gathered")
+    except hvd.HorovodInternalError:
+        results["gathered"] = "raised"
 hvd.join()
 results["afterwards"] = hvd.allgather(torch.tensor([rank]), name="afterwards")
 save(rank, results)
