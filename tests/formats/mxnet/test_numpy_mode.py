@@ -8,15 +8,15 @@ from tests.support import assert_agree, normal, repair, run_onnx
 # Each takes MXNet's numpy, its extensions, and a matrix of the shape (N, 6).
 FORMULAS = {
     "stacks": lambda np, npx, x: np.dstack([np.vstack([x, x]), np.row_stack([x, -x])]),
-    "columns": lambda np, npx, x: np.column_stack([x.sum(axis=1), x, np.append(x, x, axis=1)]),
+    "columns": lambda np, npx, x: np.column_stack([x, np.append(x, -x, axis=1)]),
     "splits": lambda np, npx, x: np.hstack([*np.hsplit(x, [1, 4])][::-1]),
     "uneven": lambda np, npx, x: np.concatenate([*np.array_split(x, 4, axis=1)][::-1], axis=1),
     "depth": lambda np, npx, x: np.dsplit(x.reshape(-1, 3, 2), 2)[1],
     "norm": lambda np, npx, x: x / np.linalg.norm(x) + np.linalg.norm(x, "fro"),
     "norms": lambda np, npx, x: np.stack([np.linalg.norm(x, n, 1) for n in (1, 3, "inf", None)]),
     "matrix-norm": lambda np, npx, x: x * np.linalg.norm(x, 1, axis=(0, 1), keepdims=True),
-    "angles": lambda np, npx, x: np.rad2deg(np.arctan2(x, 2)) + np.arctan2(1, x) + np.hypot(x, 3),
-    "signs": lambda np, npx, x: np.copysign(np.ldexp(x, 2), np.deg2rad(-x)),
+    "angles": lambda np, npx, x: np.degrees(np.arctan2(x, 2)) + np.arctan2(1, x) + np.hypot(x, 3),
+    "signs": lambda np, npx, x: np.copysign(np.ldexp(x, 2), np.radians(-x)),
     "mask": lambda np, npx, x: np._internal.boolean_mask(x, x.sum(axis=1) > 0).mean(axis=0),
     "nonzero": lambda np, npx, x: npx.nonzero(x > 0),
     "averages": lambda np, npx, x: np.average(x, 1) + np.average(x, 1, weights=np.exp(x)),
