@@ -86,7 +86,11 @@ class Run:
         if not self.model and not self.blocked:
             self.progress(f"{self.path.name}: reading")
             with self._reporting():
-                self.model = self.format.load(self.path, self.options)
+                try:
+                    self.model = self.format.load(self.path, self.options)
+                except PermissionError as error:
+                    message = f"{error.filename} cannot be read: {error.strerror}"
+                    raise Refusal(faults.NOT_A_MODEL.unfixed(message)) from None
         return bool(self.model)
 
     def sources(self) -> list[Path]:

@@ -50,6 +50,11 @@ def _keras(folder):
     return folder / "model.json", folder / "model.h5"
 
 
+def keras_zip(name="model.keras"):
+    """Copy a `.keras` file that Keras 3 wrote, and return its path."""
+    return Path(shutil.copy(SAMPLES.parent / "fuzz/seeds/keras/keras3.keras", name))
+
+
 _WRITERS = {
     "mxnet": _mxnet,
     "onnx": _onnx,

@@ -5,19 +5,19 @@ import gzip
 import lzma
 import re
 import shutil
-import stat
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO, Any, NamedTuple, cast
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, cast
 
 from modelfix.core import limits
 from modelfix.core.faults import BAD_ARCHIVE, cannot_write
 from modelfix.core.files import NO_ROOM, impostor
-from modelfix.core.findings import Refusal, listed
+from modelfix.core.findings import Refusal
+from modelfix.core.members import Member, refuse_unsafe, zip_member
 
 _CHUNK_BYTES = 2**20
 # zipfile unpacks all that it has read of a bzip2 or LZMA member, and 50 bytes can hold 45 MB.
@@ -32,14 +32,6 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOF
 
 class PastLimit(Refusal):
     """An archive was not read to its end, because it is too large."""
-
-
-class _Member(NamedTuple):
-    """`oddity` says what a member is, if it is neither a file nor a folder."""
-
-    name: str
-    size: int
-    oddity: str | None
 
 
 def has_member(archive: Path, suffixes: tuple[str, ...]) -> bool:
@@ -57,25 +49,16 @@ def unpack(archive: Path, folder: Path) -> None:
         reader.extract(folder)
 
 
-def _judge(members: list[_Member], archive: Path) -> None:
+def _judge(members: list[Member], archive: Path) -> None:
     """Refuse an archive that is past a limit, or has a member that is unsafe to write."""
     _check_limits(archive, len(members), sum(member.size for member in members))
-    if faults := [f"{each.name:.200} {why}" for each in members if (why := _why_unsafe(each))]:
-        lines = listed(faults, "\n")
-        message = f"{archive} was not unpacked\n{lines}\nPack the model again, as plain files"
-        raise Refusal(BAD_ARCHIVE.unfixed(message))
+    refuse_unsafe(members, archive)
     # A member's folders are made too, whether they are members or not.
     made: set[PurePosixPath] = set()
     for path in (PurePosixPath(member.name) for member in members):
         limits.ARCHIVE_DEPTH.check(len(path.parts), f"{path!s:.200} in {archive}")
         made.update([path, *path.parents][:-1])
         _check_limits(archive, len(made), 0)
-
-
-def _why_unsafe(member: _Member) -> str | None:
-    # Read as on Windows, where both slashes part a name, and a drive or either slash is a root.
-    path = PureWindowsPath(member.name)
-    return "would land outside its folder" if path.anchor or ".." in path.parts else member.oddity
 
 
 def _check_limits(archive: Path, members: int, size: int, header_bytes: int = 0) -> None:
@@ -129,13 +112,14 @@ class _Zip:
     def __init__(self, file: IO[bytes]) -> None:
         self._zip = zipfile.ZipFile(file)
 
-    def members(self) -> Iterable[_Member]:
-        return (_Member(self._name(i), i.file_size, self._oddity(i)) for i in self._zip.infolist())
+    def members(self) -> Iterable[Member]:
+        return map(zip_member, self._zip.infolist())
 
     def extract(self, folder: Path) -> None:
         for info in self._zip.infolist():
-            target = folder / self._name(info)
-            if self._name(info).endswith("/"):
+            name = zip_member(info).name
+            target = folder / name
+            if name.endswith("/"):
                 target.mkdir(parents=True, exist_ok=True)
                 continue
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -143,17 +127,6 @@ class _Zip:
             with self._zip.open(info) as source, target.open("wb") as file:
                 cast(Any, source).MIN_READ_SIZE = _SHORT_CHUNK_BYTES
                 shutil.copyfileobj(source, file, _CHUNK_BYTES if is_bounded else _SHORT_CHUNK_BYTES)
-
-    @staticmethod
-    def _name(info: zipfile.ZipInfo) -> str:
-        return info.filename.replace("\\", "/")  # Windows PowerShell writes backslashes.
-
-    @staticmethod
-    def _oddity(info: zipfile.ZipInfo) -> str | None:
-        kind = stat.S_IFMT(info.external_attr >> 16)
-        if kind == stat.S_IFLNK:
-            return "is a link"
-        return None if kind in (0, stat.S_IFREG, stat.S_IFDIR) else "is a device or a pipe"
 
 
 class _Tar:
@@ -172,13 +145,13 @@ class _Tar:
         _check_limits(self._archive, 0, 0, self._header_bytes)
         return self._stream.read(size)
 
-    def members(self) -> Iterator[_Member]:
+    def members(self) -> Iterator[Member]:
         size = 0
         for count, info in enumerate(self._tar, 1):
             self._tar.pax_headers = {}  # Each later member would get a copy of the global ones.
             if info.size < 0:
                 raise tarfile.ReadError(f"{info.name} has a negative size")
-            yield _Member(info.name, info.size, self._oddity(info))
+            yield Member(info.name, info.size, self._oddity(info))
             size += info.size
             # To get to the next header, all before it is decompressed.
             _check_limits(self._archive, count, size)

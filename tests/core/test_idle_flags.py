@@ -37,7 +37,7 @@ def test_each_flag_says_what_it_needs():
     assert all(known.issuperset(flag.formats) for flag in conditional.values())
 
 
-@pytest.mark.parametrize("kind", ["mxnet", "onnx"])
+@pytest.mark.parametrize("kind", ["mxnet", "onnx", pytest.param("keras", marks=pytest.mark.slow)])
 def test_tensorflows_flags_on_another_format(kind):
     path, _ = sound_model(kind)
     flags = {"ema": True, "signature": "predict", "world_size": 2}
@@ -51,6 +51,17 @@ def test_tensorflows_flags_on_another_format(kind):
     assert idle(repaired) == idle(compared) == expected
     assert compared.verdict == "verified"
     assert idle(repair(path, ignore=["idle-flag"], **flags)) == []
+
+
+def test_flags_of_keras_and_flags_on_keras():
+    path, _ = sound_model("keras")
+    assert idle(repair(path, ema=True, source_opset=9, keras_backend="tensorflow")) == [
+        "--ema did nothing: it is for tensorflow sources, and this one is keras",
+        "--source-opset did nothing: it is for onnx sources, and this one is keras",
+    ]
+    assert idle(repair(dense(), keras_backend="theano", out_dir="out")) == [
+        "--keras-backend did nothing: it is for keras sources, and this one is onnx"
+    ]
 
 
 def test_a_flag_that_works_gets_no_warning():

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.capped import COMMANDS, errors_of
-from tests.each_format import KINDS, contents, sound_model
+from tests.each_format import KINDS, contents, keras_zip, sound_model
 from tests.support import refusal, repair
 
 pytestmark = pytest.mark.usefixtures("in_one_process")
@@ -48,7 +49,7 @@ def test_weights_that_are_a_link_to_elsewhere(kind):
     assert not [*Path().glob("*-fixed")]
 
 
-@pytest.mark.parametrize("kind", ["mxnet"])
+@pytest.mark.parametrize("kind", ["mxnet", "keras"])
 def test_weights_that_the_user_names_may_be_anywhere(kind):
     path, weights = sound_model(kind)
     link(weights, weights.rename(private().with_name("weights")))
@@ -73,6 +74,14 @@ def test_a_folder_of_a_saved_model_that_is_a_link(name):
         (path / name).rename("private")
     link(path / name, private().parent)
     assert f"model/{name} is a link" in refusal(path, "foreign-link")
+
+
+def test_a_vocabulary_of_keras_that_is_a_link_to_a_private_file():
+    shutil.unpack_archive(keras_zip(), "model", "zip")
+    config = Path("model/config.json")
+    config.write_text(config.read_text().replace('"vocabulary": [5, 7]', '"vocabulary": null'))
+    link("model/assets/layers/integer_lookup/vocabulary.txt", private())
+    assert "vocabulary.txt is a link" in refusal(config, "foreign-link")
 
 
 def test_links_within_a_saved_model_are_copied_as_files():

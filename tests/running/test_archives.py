@@ -16,7 +16,7 @@ from modelfix.core import limits
 from modelfix.running import unpacking
 from tests.capped import COMMANDS, assert_refused
 from tests.core.test_each_limit import one_past
-from tests.each_format import KINDS, contents, sound_model
+from tests.each_format import KINDS, contents, keras_zip, sound_model
 from tests.onnx_support import dense, failure, gate
 from tests.processes import finish, with_files_up_to
 from tests.support import SAMPLES, mlp, repair, rules, save
@@ -275,6 +275,18 @@ def test_a_zip_member_that_is_no_file(kind, words):
     assert_refused(
         "repair", pack("model.zip", {**SAMPLE, info: b"model.json"}), "bad-archive", f"odd {words}"
     )
+
+
+def test_a_keras_file_with_a_member_that_would_land_outside():
+    with zipfile.ZipFile(keras_zip(), "a") as archive:
+        archive.writestr("assets/../../landed", b"planted")
+    for command in COMMANDS:
+        assert_refused(command, "model.keras", "bad-archive", "assets/../../landed would land")
+
+
+def test_a_keras_file_in_an_archive_is_a_model():
+    report = repair(pack("model.tar.gz", {"1/model.keras": keras_zip().read_bytes()}))
+    assert (report.path, report.exit_code) == ("model.tar.gz/1/model.keras", 0)
 
 
 def test_members_that_clash():

@@ -14,7 +14,7 @@ import pytest
 
 import modelfix
 from modelfix.running.output_folder import fingerprint, recorded_files
-from tests.each_format import KINDS, contents, sound_model
+from tests.each_format import KINDS, contents, keras_zip, sound_model
 from tests.onnx_support import dense, failure, gate
 from tests.processes import (
     at_work,
@@ -27,6 +27,11 @@ from tests.processes import (
 )
 from tests.support import SAMPLES, repair, rules
 
+# Each new process takes seconds to import TensorFlow.
+QUICK_OR_SLOW = [
+    pytest.param(kind, marks=[pytest.mark.slow] * (kind in ("checkpoint", "saved model")))
+    for kind in KINDS
+]
 RUNTIME = ".validation.runtime"
 
 
@@ -139,13 +144,7 @@ def test_a_kill_at_any_step_of_publishing_leaves_only_whole_files_of_one_run(mon
     assert all(len(each) == 3 for each in moments if "model.onnx" in each)
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        pytest.param(k, marks=[pytest.mark.slow] * (k in ("checkpoint", "saved model")))
-        for k in KINDS
-    ],
-)
+@pytest.mark.parametrize("kind", QUICK_OR_SLOW)
 def test_a_full_disk_keeps_the_earlier_repair_and_its_export(kind):
     path, _ = sound_model(kind)
     repair(path, out_dir="out")
@@ -154,6 +153,27 @@ def test_a_full_disk_keeps_the_earlier_repair_and_its_export(kind):
         "repair", path, "-o", "out", "--opset", 18, preexec_fn=with_files_up_to(200)
     )
     assert (code, "MF205 cannot-write" in printed, contents("out")) == (2, True, before), printed
+
+
+@pytest.mark.parametrize("room", [200, 20_000], ids=["unpacking", "writing"])
+def test_a_full_disk_and_a_keras_zip(room):
+    """Its weights are unpacked into a temporary file, and HDF5's library writes another."""
+    repair(keras_zip(), out_dir="out")
+    source = "model.keras" if room == 200 else SAMPLES.parent / "fuzz/seeds/keras/keras2.h5"
+    before = contents("out")
+    code, printed = finish("repair", source, "-o", "out", preexec_fn=with_files_up_to(room))
+    assert (code, "MF205 cannot-write" in printed, contents("out")) == (2, True, before), printed
+
+
+@pytest.mark.parametrize("kind", QUICK_OR_SLOW)
+@pytest.mark.parametrize("part", ["graph", "weights"])
+def test_a_source_that_may_not_be_read(kind, part):
+    graph, weights = sound_model(kind)
+    file = weights if part == "weights" else graph / "saved_model.pb" if graph.is_dir() else graph
+    file.chmod(0)
+    code, printed = finish("repair", graph, "--no-validate", preexec_fn=without_roots_rights)
+    assert code and file.name in printed and "Permission denied" in printed, printed
+    assert "cannot-write" not in printed and not Path("model-fixed").exists(), printed
 
 
 def test_a_disk_that_fills_up_during_the_validation_keeps_them_too():

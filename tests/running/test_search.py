@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import modelfix
+from modelfix.formats.tensorflow.importer.locate import stated_checkpoint
 from tests.each_format import KINDS, sound_model
 from tests.onnx_support import dense, failure, gate
 from tests.processes import finish, without_roots_rights
@@ -91,6 +92,16 @@ def test_what_cannot_be_read_hides_no_other_model():
         Path("zoo/a-closed").chmod(0o700)
     assert (code, "zoo/a-closed cannot be read: Permission denied" in printed) == (2, True)
     assert Path("open/twins-fixed/twins-symbol.json").exists(), printed
+
+
+@pytest.mark.filterwarnings("ignore:invalid escape")
+@pytest.mark.parametrize("stated", ["m.ckpt", r"C:\Users\me\m.ckpt"])
+def test_a_checkpoint_file_with_old_line_ends_or_a_typed_path(stated):
+    for name in ("m.ckpt.index", "b.ckpt.index"):
+        Path(name).touch()
+    lines = [f'model_checkpoint_path: "{stated}"', 'all_model_checkpoint_paths: "b.ckpt"']
+    Path("checkpoint").write_bytes("\r".join(lines).encode())
+    assert stated_checkpoint(Path()) == Path("m.ckpt")
 
 
 def test_models_of_one_name_each_get_a_folder():

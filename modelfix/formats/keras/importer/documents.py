@@ -21,6 +21,7 @@ from modelfix.core.faults import (
 from modelfix.core.files import impostor
 from modelfix.core.findings import Refusal, Rule
 from modelfix.core.links import refuse_foreign_links
+from modelfix.core.members import refuse_unsafe, zip_member
 from modelfix.core.scratch import job_folder
 from modelfix.formats.keras.importer import locate
 from modelfix.formats.keras.importer.hdf5 import Hdf5
@@ -108,7 +109,7 @@ def read_beside(documents: Documents, name: str) -> bytes | None:
 def _refuse_other_json(document: dict[str, Any], path: Path) -> None:
     if "modelTopology" in document:
         message = f"{path.name} is a TensorFlow.js model\nPass the Keras file that it is from"
-    elif "class_name" not in document:
+    elif not document.keys() & {"class_name", "keras_version"}:
         message = f"{path.name} is from Keras 0\nBuild the model in Keras 1 or later, and save that"
     else:
         return
@@ -146,6 +147,7 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
             members = archive.infolist()
             limits.ARCHIVE_MEMBERS.check(len(members), path.name)
             limits.ARCHIVE_BYTES.check(sum(each.file_size for each in members), path.name)
+            refuse_unsafe(map(zip_member, members), path)
             if any(each.compress_type not in _COMPRESSIONS for each in members):
                 message = (
                     f"{path.name} is compressed in a way that Keras never writes\n"

@@ -146,11 +146,11 @@ def stated_path(folder: Path) -> str | None:
     """Return the path that a folder's `checkpoint` file gives as the latest, or None."""
     state = folder / STATE_FILE
     content = state.read_bytes().decode(errors="replace") if state.is_file() else ""
-    match = re.search(r'(?<![a-z_])model_checkpoint_path: *"(.*)"', content)
+    match = re.search(r'(?<![a-z_])model_checkpoint_path: *"((?:[^"\\]|\\.)*)"', content)
     if not match:
         return None
-    # Protobuf's text format has C's escapes.
-    unescaped = match[1].encode().decode("unicode_escape").encode("latin-1", "replace")
+    # Protobuf's text format has C's escapes. A Windows path that was typed in has invalid ones.
+    unescaped = match[1].encode().decode("unicode_escape", "replace").encode("latin-1", "replace")
     return unescaped.decode(errors="replace")
 
 
