@@ -1,7 +1,7 @@
 """numpy-like functions for lowerings. Each adds ONNX nodes and works out its result's shape."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from modelfix.core.limits import UNROLLED_PARTS
 from modelfix.export.builder import Builder
@@ -179,3 +179,18 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
     angle = slope.apply("Atan")
     angle = where(x.equals(x), where(is_left, math.pi - angle, angle), x)
     return where(is_below, -angle, angle)
+
+
+def repeat(
+    count: Dim, states: Sequence[Tensor], step: Callable[..., Sequence[Tensor]]
+) -> list[Tensor]:
+    """Return the states after a Loop of `count` steps, which keep their shapes.
+
+    `step` takes the number of the step and the states, and returns the new states.
+    """
+    onnx, kinds = states[0].onnx, [(each.shape, each.dtype) for each in states]
+    with onnx.body([((), "int64"), ((), "bool"), *kinds]) as body:
+        number, goes_on, *current = body.inputs
+        body.outputs = [goes_on, *step(number, *current)]
+    inputs = [onnx.scalar(count, "int64"), full(onnx, (), True, "bool"), *states]
+    return onnx.multi("Loop", inputs, kinds, body=body)

@@ -51,6 +51,8 @@ _ALIASES = {
     "_image_resize": "_npx__image_resize",
     "_image_to_tensor": "_npx__image_to_tensor",
     "_linalg_det": "_npi_det",
+    "_linalg_inverse": "_npi_inv",
+    "_linalg_slogdet": "_npi_slogdet",
     "_linspace": "_npi_linspace",
     "_maximum_scalar": "_npi_maximum_scalar",
     "_minimum_scalar": "_npi_minimum_scalar",

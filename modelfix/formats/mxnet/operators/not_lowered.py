@@ -26,10 +26,10 @@ REASONS = {
         "_npi_(bernoulli|choice|exponential|gamma|gumbel|logistic|multinomial|normal_n) "
         "_npi_(pareto|powerd|rayleigh|uniform_n|weibull)"
     ),
-    "ONNX has no such factorisation, transform or special function": (
-        "_linalg_(slogdet|inverse|gelqf|potrf|potri|syevd|trsm) _contrib_i?fft erfinv "
-        "_npi_(cholesky|eig.*|pinv.*|solve|svd|tensorinv|tensorsolve)"
+    "ONNX has no such factorisation or special function": (
+        "_linalg_(gelqf|syevd) erfinv _npi_(eig.*|pinv.*|svd|tensorsolve)"
     ),
+    "MXNet runs it on a GPU alone, so no export could be compared with it": "_contrib_i?fft",
     "it works on sparse storage or on graphs": (
         "_contrib_dgl_.* _contrib_edge_id _contrib_getnnz _sparse_retain _square_sum _scatter_.*"
     ),

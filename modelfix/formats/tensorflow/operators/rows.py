@@ -3,13 +3,13 @@
 These work on lists whose length depends on the data, and may be zero.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce as fold
 from typing import Any, Literal
 
 import numpy as np
 
-from modelfix.export.functions import arange, concat, full, gather, reduce, stack, top, where
+from modelfix.export.functions import arange, concat, gather, reduce, stack, top, where
 from modelfix.export.sizes import Dim, Shape, larger, product
 from modelfix.export.tensor import Tensor
 from modelfix.formats.tensorflow.operators.values import entries, from_dims
@@ -155,18 +155,3 @@ def is_inside(coordinates: Sequence[Tensor], shape: Shape) -> Tensor:
 def sorting_order(keys: Tensor) -> Tensor:
     """Return the indices of a stable, ascending sort of a vector."""
     return top(keys, keys.count, largest=False)[1]
-
-
-def repeat(
-    count: Dim, states: Sequence[Tensor], step: Callable[..., Sequence[Tensor]]
-) -> list[Tensor]:
-    """Return the states after a Loop of `count` steps, which keep their shapes.
-
-    `step` takes the number of the step and the states, and returns the new states.
-    """
-    onnx, kinds = states[0].onnx, [(each.shape, each.dtype) for each in states]
-    with onnx.body([((), "int64"), ((), "bool"), *kinds]) as body:
-        number, goes_on, *current = body.inputs
-        body.outputs = [goes_on, *step(number, *current)]
-    inputs = [onnx.scalar(count, "int64"), full(onnx, (), True, "bool"), *states]
-    return onnx.multi("Loop", inputs, kinds, body=body)

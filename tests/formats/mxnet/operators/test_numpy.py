@@ -116,6 +116,16 @@ DIAGONALS = [
     *(case("_linalg_det", shape) for shape in (SQUARES, (3, 3))),
     case("khatri_rao", (2, 3), (4, 3), (2, 3), num_args=3),
 ]
+POSITIVE = Input((2, 3, 3), lambda random, shape: np.eye(3) * 4 + random.random(shape), fixed=True)
+SYSTEMS = [
+    *(case(op, POSITIVE) for op in ("_linalg_inverse", "_npi_cholesky")),
+    case("_linalg_slogdet", SQUARES, _outputs=2),
+    case("_npi_tensorinv", exactly((np.eye(6) * 3 + np.tri(6)).reshape(2, 3, 6))),
+    *(case("_npi_solve", POSITIVE, shape) for shape in ((2, 3), (2, 3, 4))),
+    *(case(f"_linalg_{op}", POSITIVE, lower=n) for op in ("potrf", "potri") for n in (True, False)),
+    *grid("_linalg_trsm", POSITIVE, (2, 3, 3), transpose=[..., True], rightside=[..., True]),
+    case("_linalg_trsm", POSITIVE, (2, 3, 4), lower=False, alpha=2),
+]
 SELECTION = [
     *(case("_contrib_boolean_mask", ANY, exactly(mask)) for mask in ([0, 2], [1, 1], [0, 0])),
     case("_npi_boolean_mask", (9, 2), whole(0, 1, 9, dtype="bool")),
@@ -163,7 +173,16 @@ CREATION = [
     *(case(f"_npi_{op}", M=M) for op in ("hanning", "hamming", "blackman") for M in (1, 6)),
     *grid("_npi_logspace", start=-1, stop=2, num=4, base=[..., 2], endpoint=False),
 ]
-CASES = [*STACKING, *ELEMENTWISE, *STATISTICS, *DIAGONALS, *SELECTION, *PADDING, *CREATION]
+CASES = [
+    *STACKING,
+    *ELEMENTWISE,
+    *STATISTICS,
+    *DIAGONALS,
+    *SYSTEMS,
+    *SELECTION,
+    *PADDING,
+    *CREATION,
+]
 
 
 @over(CASES)

@@ -19,6 +19,7 @@ from modelfix.formats.mxnet.operators.families import (
     indexing,
     joining,
     linear,
+    linear_algebra,
     multibox,
     normalization,
     patches,
@@ -44,7 +45,7 @@ FAMILIES = (
     *(convolution, pooling, linear, normalization, activations, heads, recurrent, sequences),
     *(attention, control_flow, unary, special, arithmetic, reductions, statistics, ranking),
     *(reshaping, slicing, joining, indexing, selection, diagonals, creation, patches, images),
-    *(warping, boxes, multibox, proposals, regions, quantized, fused),
+    *(linear_algebra, warping, boxes, multibox, proposals, regions, quantized, fused),
 )
 
 __all__ = ["FAMILIES", "LOWERINGS"]

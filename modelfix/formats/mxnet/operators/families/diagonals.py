@@ -1,12 +1,13 @@
-"""Diagonals and triangles of matrices, and the parts of linear algebra that ONNX can express."""
+"""Diagonals and triangles of matrices."""
 
 import math
 from functools import reduce as fold
 
 from modelfix.export.builder import Builder
-from modelfix.export.functions import arange, gather, matmul, pad, reduce, stack, where
+from modelfix.export.functions import arange, gather, pad, reduce, stack, where
+from modelfix.export.matrices import side_of
 from modelfix.export.sizes import Dim, smaller
-from modelfix.export.tensor import Misfit, Tensor, Unsupported
+from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.mxnet.operators.families.reductions import at_least_1d
 from modelfix.formats.mxnet.operators.registry import lowers
 
@@ -58,7 +59,7 @@ def lower_triangle(onnx: Builder, x: Tensor, *, k: int = 0) -> Tensor:
 
 @lowers("_linalg_extractdiag")
 def extract_diagonal(onnx: Builder, x: Tensor, *, offset: int = 0) -> Tensor:
-    _side(x)
+    side_of(x)
     return diagonal(onnx, x, offset=offset, axis1=-2, axis2=-1)
 
 
@@ -73,7 +74,7 @@ def make_diagonal(onnx: Builder, x: Tensor, *, offset: int = 0) -> Tensor:
 @lowers("_linalg_extracttrian")
 def extract_triangle(onnx: Builder, x: Tensor, *, offset: int = 0, lower: bool = True) -> Tensor:
     """The matrices' size must be fixed."""
-    side = _fixed(_side(x))
+    side = _fixed(side_of(x))
     onnx.at_least(side, abs(offset) + 1, "the triangle is empty")
     # An upper triangle is packed by columns, as the lower one of the transpose.
     x = x if _is_lower(offset, lower) else x.move_axis(-1, -2)
@@ -101,53 +102,6 @@ def make_triangle(onnx: Builder, x: Tensor, *, offset: int = 0, lower: bool = Tr
 @lowers("_linalg_sumlogdiag")
 def sum_log_diagonal(onnx: Builder, x: Tensor) -> Tensor:
     return at_least_1d(reduce("Sum", extract_diagonal(onnx, x).apply("Log"), [-1]))
-
-
-@lowers("_linalg_syrk")
-def gram(onnx: Builder, x: Tensor, *, transpose: bool = False, alpha: float = 1) -> Tensor:
-    turned = x.move_axis(-1, -2)
-    return (matmul(turned, x) if transpose else matmul(x, turned)) * alpha
-
-
-@lowers("_linalg_trmm")
-def triangular_product(
-    onnx: Builder,
-    a: Tensor,
-    b: Tensor,
-    *,
-    transpose: bool = False,
-    rightside: bool = False,
-    lower: bool = True,
-    alpha: float = 1,
-) -> Tensor:
-    onnx.same_shape(a.shape[:-2], b.shape[:-2])
-    mask = _lower_mask(onnx, _side(a), 0)
-    a = where(mask if lower else mask.transpose(1, 0), a, 0)
-    a = a.move_axis(-1, -2) if transpose else a
-    return (matmul(b, a) if rightside else matmul(a, b)) * alpha
-
-
-@lowers("_linalg_det")
-def determinant(onnx: Builder, x: Tensor) -> Tensor:
-    """Computed in float32. For a single matrix the result has the shape (1,)."""
-    _side(x)
-    return at_least_1d(x.cast("float32").apply("Det", shape=x.shape[:-2]).cast(x.dtype))
-
-
-@lowers("khatri_rao")
-def khatri_rao(onnx: Builder, *matrices: Tensor) -> Tensor:
-    def by_columns(a: Tensor, b: Tensor) -> Tensor:
-        columns = onnx.equal(a.sizes(2)[1], b.sizes(2)[1], "their columns differ")
-        return (a.unsqueeze(1) * b).reshape((a.shape[0] * b.shape[0], columns))
-
-    return fold(by_columns, matrices)
-
-
-def _side(x: Tensor) -> Dim:
-    """Require the last two axes to have one size, and return it."""
-    if x.rank < 2:
-        raise Misfit("it needs matrices")
-    return x.onnx.equal(x.shape[-2], x.shape[-1], "it needs square matrices")
 
 
 def _fixed(size: Dim) -> int:

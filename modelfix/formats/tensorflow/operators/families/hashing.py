@@ -8,7 +8,7 @@ from functools import reduce as fold
 
 from modelfix.core.graph import Node
 from modelfix.export.builder import Builder
-from modelfix.export.functions import gather, pad, where
+from modelfix.export.functions import gather, pad, repeat, where
 from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.tensorflow.graph.nodes import type_of
 from modelfix.formats.tensorflow.graph.variables import source_of
@@ -139,7 +139,7 @@ def _of_long_texts(fetch: Fetch, lengths: Tensor) -> Tensor:
     x, blocks = fetch(0) + _SEED * _K2 % 2**64, (lengths - 1) / _BLOCK
     y, zero = (rows.filled(x, x.shape, value) for value in ((_SEED * _K1 + 113) % 2**64, 0))
     start = [x, y, _stirred(y * _K2 + 113) * _K2, *[zero] * 4]
-    x, y, z, v0, v1, w0, w1 = rows.repeat(rows.extent(blocks - 1), start, step)
+    x, y, z, v0, v1, w0, w1 = repeat(rows.extent(blocks - 1), start, step)
     factor = z.combine("Mod", 256) * 2 + _K1
     w0 = w0 + (lengths - 1).combine("Mod", _BLOCK).cast("uint64")
     state = [x, y, z, v0 + w0, v1, w0 + v0 + w0, w1]

@@ -1,7 +1,17 @@
 """Sorting, searching in sorted values, and distinct values."""
 
 from modelfix.export.builder import Builder
-from modelfix.export.functions import arange, concat, gather, gather_along, pad, reduce, top, where
+from modelfix.export.functions import (
+    arange,
+    concat,
+    gather,
+    gather_along,
+    pad,
+    reduce,
+    repeat,
+    top,
+    where,
+)
 from modelfix.export.sizes import Dim
 from modelfix.export.tensor import Tensor
 from modelfix.formats.tensorflow.operators import rows
@@ -88,7 +98,7 @@ def search_sorted(onnx: Builder, table: Tensor, x: Tensor, *, op: str, out_type:
 
     ends = [onnx.scalar(end, "int64").expand(x.shape) for end in (0, length)]
     steps = length.bit_length() if isinstance(length, int) else 32
-    return rows.repeat(steps, ends, halve)[0].cast(out_type)
+    return repeat(steps, ends, halve)[0].cast(out_type)
 
 
 @lowers("Bucketize", decisive=1)

@@ -4,7 +4,15 @@ import re
 from typing import Literal
 
 from modelfix.export.builder import Builder
-from modelfix.export.functions import arange, check_unrolled, concat, gather, reduced_shape, where
+from modelfix.export.functions import (
+    arange,
+    check_unrolled,
+    concat,
+    gather,
+    reduced_shape,
+    repeat,
+    where,
+)
 from modelfix.export.sizes import Dim, product, smaller
 from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.tensorflow.operators import rows
@@ -124,7 +132,7 @@ def change_case(onnx: Builder, x: Tensor, *, op: str, encoding: Literal["", "utf
 def _join_columns(table: Tensor) -> Tensor:
     """Return each row of a matrix as one text."""
     empty = rows.filled(table, table.shape[:1])
-    return rows.repeat(table.shape[1], [empty], lambda k, x: [_joined(x, gather(table, k, 1))])[0]
+    return repeat(table.shape[1], [empty], lambda k, x: [_joined(x, gather(table, k, 1))])[0]
 
 
 def _join_rows(owners: Tensor, pieces: Tensor, count: Dim, separator: bytes) -> Tensor:
