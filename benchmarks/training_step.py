@@ -109,7 +109,7 @@ def main() -> int:
         folder = Path(name)
         (folder / "program.py").write_text(PROGRAM)
         migrate(folder, to="torch", write=True)
-        spawn(work, (folder,), WORKERS)
+        spawn(work, (folder,), WORKERS)  # type: ignore[no-untyped-call]
         return int(float((folder / "worst").read_text()) > LIMIT)
 
 

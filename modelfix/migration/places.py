@@ -28,9 +28,9 @@ _CPU_BUILD = re.compile(
 _HOSTED_RUNNER = re.compile(r"runs-on: *((?:ubuntu|macos|windows)-(?:latest|[\d.]+))(?![\w-])")
 _PYTHON = re.compile(r"(?<![\w-])python(?::|==?|[-_]version: *[\"']?)([23])\.(\d\d?)")
 _OLD_TORCH = re.compile(
-    r"""(?<![\w-])(?:py)?torch(?: *(?:==?|~=|<=) *["']?|/pytorch:)(?:[01]\.\d+|2\.[01])(?!\d)"""
-    r"|(?<![\w-])torch *(?:>=?[\d.]+, *)?< *(?:1\b|2(?:\.[012])?(?:\.0)?(?![\d.]))"
-    r"|nvidia/pytorch:(?:1\d|2[0-2]|23\.0)"
+    r"""(?<![\w-])(?:py)?torch(?: *(?:==?|~=|<=) *["']?|/pytorch:)(?:[01]\.\d+|2\.0)(?!\d)"""
+    r"|(?<![\w-])torch *(?:>=?[\d.]+, *)?< *(?:1\b|2(?:\.[01])?(?:\.0)?(?![\d.]))"
+    r"|nvidia/pytorch:(?:1\d|2[0-2]|23\.0[1-3])"
 )
 _OWN_GROUP = re.compile(
     r"""\binit_process_group\(|\bdist(?:ributed)?\.is_initialized\("""

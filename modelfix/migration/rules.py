@@ -103,7 +103,7 @@ CANNOT_RUN_THERE = Rule(
     """An image or an environment lacks something that the port needs.
 
 BytePS needs CUDA and a GPU, where Horovod also ran on a CPU. Its helpers need Python 3.6, and
-the helper of `--to torch` needs torch 2.2.""",
+the helper of `--to torch` needs Python 3.8 and torch 2.1.""",
     "warning",
 )
 OTHER_STRATEGY = Rule(

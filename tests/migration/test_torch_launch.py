@@ -116,6 +116,12 @@ def test_hosts_that_are_taken_for_slurms_get_a_warning():
     assert read("run.sh").endswith("\ntorchrun --standalone --nproc-per-node=1 train.py\n")
 
 
+@pytest.mark.parametrize("hosts", ["$(hostname):4", "$NODE:${GPUS}", "a:2,b:2"])
+def test_hosts_that_the_line_picks_itself_are_not_taken_for_slurms(hosts):
+    port(f"#SBATCH -N 8\nhorovodrun -np 4 -H {hosts} python train.py")
+    assert "srun" not in read("run.sh")
+
+
 def test_a_ranks_script_reads_torchruns_variables():
     wrapper = "CUDA_VISIBLE_DEVICES=${0}LOCAL_RANK python train.py > log.${0}RANK\n"
     result = port("mpirun -np 1 sh rank.sh", **{"rank.sh": wrapper.format("OMPI_COMM_WORLD_")})

@@ -12,6 +12,8 @@ BatchSystem = Literal["slurm", "slurm on one node", "lsf", "other"]
 
 _UNEQUAL = "the hosts get unequal numbers of ranks\nThe port needs the same number on each."
 _LOCAL = ("localhost", "127.0.0.1")
+# A list that the script works out. `$NAME:4` and `$(hostname):4` are one host and its slots.
+_COMPUTED_HOSTS = re.compile(r"(?![^,]*[\w})`]:[$\w]+$|[^,]*:\$\{\w+\}$)[$`]")
 # The MPI operator's list of its Workers.
 _OPERATORS_HOST_FILE = re.compile(rf"/etc/mpi/hostfile|'?\$[({{]?({HOST_FILE_VARIABLE})[)}}]?'?")
 
@@ -84,7 +86,7 @@ def batch_system_of(script: str, launcher: str, launch: Launch) -> BatchSystem |
         sizes = re.findall(r"^#SBATCH.*?(?:--nodes[= ]|-N ?) *(\S+)", script, re.M)
         slurm = "slurm on one node" if sizes == ["1"] else "slurm"
     if launch.hosts or launch.host_file:
-        is_computed = launch.host_file or re.match("[$`]", launch.hosts or "")
+        is_computed = launch.host_file or _COMPUTED_HOSTS.match(launch.hosts or "")
         return slurm if is_computed and (launch.count or launch.per_host) else None
     if re.search(r"^#BSUB", script, re.M):
         return "lsf"

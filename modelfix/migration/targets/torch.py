@@ -69,7 +69,7 @@ TORCH = Target(
             "with NCCL, init() reads CUDA_VISIBLE_DEVICES, and a later change has no effect\n"
             "Pick the GPU with torch.cuda.set_device and the local rank."
         ),
-        "old torch": "the helper module needs torch 2.2 or later\nUse a later one.",
+        "old torch": "the helper module needs torch 2.1 or later\nUse a later one.",
         "own group": (
             "the port's init() now starts torch's default process group, which this line is about\n"
             "If the program can also run on torch.distributed itself, see that only one path runs."
