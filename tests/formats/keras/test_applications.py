@@ -49,7 +49,7 @@ def test_the_networks_are_found():
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_network_is_verified(name, tmp_path):
+def test_a_network_is_verified(name, tmp_path, in_one_process):
     report = repair(saved(seeded(name)), validate=True, strict=True)
     for file in tmp_path.rglob("model.*"):  # Together, they would take 15 GB.
         file.unlink()

@@ -143,12 +143,15 @@ def obstacles(model: KerasModel) -> dict[str, str]:
 def needed_code(model: KerasModel) -> list[str]:
     """Return the names of the custom objects without which Keras cannot load the repaired file."""
     names = [
-        str(layer.config.get("name")) if layer.class_name == "Lambda" else layer.class_name
+        str(layer.config.get("name"))
+        if layer.class_name == "Lambda"
+        else layer.entry.get("registered_name") or layer.class_name
         for _, layer in written_layers(model.root)
         if layer.class_name == "Lambda" or is_custom(layer, 3)
     ]
     for _, layer in written_layers(model.root):
-        named = (layer.config.get(key) for key in ACTIVATION_KEYS)
+        given = (layer.config.get(key) for key in ACTIVATION_KEYS)
+        named = (each.get("config") if isinstance(each, dict) else each for each in given)
         names += [
             name for name in named if isinstance(name, str) and name not in _ACTIVATIONS.split()
         ]

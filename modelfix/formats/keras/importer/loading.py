@@ -5,8 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from modelfix.core.faults import WRONG_OPTION
-from modelfix.core.findings import Refusal
 from modelfix.core.options import Options
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.release import Release
@@ -14,8 +12,10 @@ from modelfix.formats.keras.importer.architecture import read_architecture
 from modelfix.formats.keras.importer.documents import Documents, read_documents
 from modelfix.formats.keras.importer.keyed_weights import arrays_in, bind_keyed, is_keyed
 from modelfix.formats.keras.importer.listed_weights import bind_listed
+from modelfix.formats.keras.importer.namesakes import set_namesakes_apart
 from modelfix.formats.keras.importer.releases import recorded_release, settle_release
 from modelfix.formats.keras.importer.sizes import check_size
+from modelfix.formats.keras.importer.supplied import supplied_names
 from modelfix.formats.keras.importer.vocabularies import read_vocabularies
 
 
@@ -31,15 +31,13 @@ class LoadedModel(KerasModel):
 
 def load(path: Path, options: Options) -> LoadedModel:
     """Return the model in a file. Its weights stay on disk. Raise `Refusal` if it is unreadable."""
-    if options.custom_objects and not options.custom_objects.is_file():
-        message = f"--custom-objects {options.custom_objects}: there is no such file"
-        raise Refusal(WRONG_OPTION.unfixed(message))
     documents = read_documents(path, options.params)
     with closing(documents.store):
         return _model_in(documents, path, options)
 
 
 def _model_in(documents: Documents, path: Path, options: Options) -> LoadedModel:
+    supplied = supplied_names(options.custom_objects)
     root, routes = read_architecture(documents.architecture, path.name)
     check_size(root, path.name)
     store = documents.store
@@ -57,6 +55,7 @@ def _model_in(documents: Documents, path: Path, options: Options) -> LoadedModel
         ),
     )
     model.release = recorded_release(documents, model.layers())
+    set_namesakes_apart(model, supplied)
     bind = bind_keyed if is_keyed(store) else bind_listed
     model.weights = [*dict.fromkeys(bind(root, store, model.release.major))]
     if bind is bind_keyed:
@@ -67,5 +66,5 @@ def _model_in(documents: Documents, path: Path, options: Options) -> LoadedModel
     if holders := [layer for layer in model.layers() if layer.holds_code]:
         from modelfix.formats.keras.importer.code.layers import translate_layers
 
-        translate_layers(model, holders, options.custom_objects)
+        translate_layers(model, holders, supplied)
     return model

@@ -114,13 +114,13 @@ def weights_for(architecture: Path) -> Path:
     """Return the weights beside a JSON file: the one named like it, or else the only one."""
     found = [path for path in _files_in(architecture.parent) if is_weights(path)]
     others = [path for path in _architectures_in(architecture.parent) if path != architecture]
-    own = _named_alike(architecture, found) or [p for p in found if not _named_alike(p, others)]
     # ModelCheckpoint saves a whole model by default, and load_weights takes that too.
-    own = own or [
-        path
-        for path in _files_in(architecture.parent)
-        if container_of(path) == "hdf5" and _named_alike(architecture, [path])
-    ]
+    alike = _named_alike(architecture, _files_in(architecture.parent))
+    own = (
+        [path for path in alike if path in found]
+        or [path for path in alike if container_of(path) == "hdf5"]
+        or [path for path in found if not _named_alike(path, others)]
+    )
     if len(own) == 1:
         return own[0]
     if own:

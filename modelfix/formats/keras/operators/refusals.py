@@ -106,7 +106,7 @@ def _what_it_holds(node: Node, layer: Layer) -> str:
     held = [f"the config {shown}"] if config else []
     if layer.weights:
         held.append(f"the weights {listed([shape_text(w.shape) for w in layer.weights.values()])}")
-    what = f"{name} uses the custom {layer.class_name}"
+    what = f"{name} uses the custom {layer.class_name.removeprefix('Custom>')}"
     return f"{what}, with {' and '.join(held)}" if held else what
 
 

@@ -85,7 +85,8 @@ class ConfigEditor:
         config = entry["config"]
         if entry["class_name"] == "Lambda":
             entry["registered_name"] = "Lambda"
-            entry.pop("module", None)
+            if "module" in entry:  # Without the key, Keras 3 takes the entry for one of Keras 2.
+                entry["module"] = None
             config[STORED + "name"] = entry.get("stored_name", name_of(entry))
             for key in [key for key in config if key.startswith(("output_shape", "module"))]:
                 del config[key]

@@ -86,6 +86,13 @@ def test_a_whole_model_serves_as_weights(take, assert_right):
     assert_right(take("old.json"), params=take("old.h5", "best.hdf5"))
 
 
+def test_a_whole_model_of_the_same_name_comes_before_other_weights(take, assert_right):
+    take("old.h5", "old_weights.h5")
+    with h5py.File(take("old_weights.h5", "other.h5"), "r+") as file:
+        file["second/second/kernel:0"][...] = 0
+    assert_right(take("old.json"))
+
+
 def test_an_unpacked_zip(take, assert_right):
     shutil.unpack_archive(take("new.keras"), "unpacked", "zip")
     assert_right("unpacked")

@@ -15,6 +15,7 @@ from keras import ops
 from tf_keras import backend as K
 
 from tests.formats.keras.harness import (
+    BOTH,
     answers,
     check,
     exported,
@@ -143,6 +144,13 @@ def test_the_lambdas_of_keras_3(file):
         lambda x: tf.reduce_mean(x, 1),
     ]
     lambdas(keras, codes, X, file=file)
+
+
+@SLOW
+@BOTH
+@pytest.mark.parametrize("file", ["model.keras", "model.h5"])
+def test_the_reference_verifies_a_lambda_in_each_kind_of_file(k, file, in_one_process):
+    lambdas(k, [lambda x: x[:, 1:] * 2 + 1], X, file=file, validate=True, strict=True)
 
 
 @pytest.mark.parametrize("python", MARSHALLED)

@@ -1,14 +1,10 @@
 """Give each layer that holds code a body of Keras 3 operations, or the reason why it has none."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from importlib.util import decode_source
-from pathlib import Path
-from symtable import symtable
+from collections.abc import Container, Sequence
 from typing import Any
 
-from modelfix.core.faults import WRONG_OPTION
-from modelfix.core.findings import Refusal, listed
+from modelfix.core.findings import listed
 from modelfix.core.graph import Graph, Node
 from modelfix.formats.keras.graph.encoding import plain
 from modelfix.formats.keras.graph.model import KerasModel
@@ -24,12 +20,11 @@ from modelfix.formats.keras.importer.code.symbols import Recording, Slices, Untr
 _NONSENSE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
-def translate_layers(model: KerasModel, holders: Sequence[Layer], module: Path | None) -> None:
+def translate_layers(model: KerasModel, holders: Sequence[Layer], supplied: Container[str]) -> None:
     """Set the `body` or the `obstacle` of each of the `holders`.
 
-    A Lambda for which the user's `module` has a function is left to that.
+    A Lambda whose name is among those `supplied` by the user is left to their function.
     """
-    supplied = _names_in(module) if module else set()
     calls, ports = defaultdict(list), defaultdict[Node, int](int)
     for graph in model.graphs():
         for node in graph.nodes:
@@ -48,16 +43,6 @@ def translate_layers(model: KerasModel, holders: Sequence[Layer], module: Path |
             layer.body = _body(first, model.release, count)
         except Untranslatable as error:
             layer.obstacle = f"{_description(layer)}. It {error}"
-
-
-def _names_in(module: Path) -> set[str]:
-    """Return the names that a module binds at its top, without running it."""
-    try:
-        symbols = symtable(decode_source(module.read_bytes()), str(module), "exec").get_symbols()
-    except (SyntaxError, ValueError) as error:
-        raise Refusal(WRONG_OPTION.unfixed(f"--custom-objects {module}: {error}")) from None
-    names = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
-    return names | ({"lambda"} if "lambda_" in names else set())
 
 
 def _description(layer: Layer) -> str:

@@ -70,7 +70,8 @@ def layer_scale(site: Site, x: Tensor, *, projection_dim: int) -> Tensor:
 @lowers("CustomScaleLayer")
 def scaled_residual(site: Site, inputs: Any, *, scale: float) -> Tensor:
     shortcut: Tensor = inputs[0]
-    return shortcut + inputs[1] * scale
+    branch: Tensor = inputs[1]
+    return shortcut + branch * scale
 
 
 @lowers("Embedding")

@@ -13,6 +13,7 @@ import numpy as np
 
 from modelfix.core.imports import import_quickly
 from modelfix.formats.keras.graph.encoding import plain
+from modelfix.formats.keras.importer.keyed_weights import snake_case
 from modelfix.validation.child import Arrays, ChildError, Facts
 
 # Keys of old configs that the base class of today's layers refuses.
@@ -127,13 +128,15 @@ def _load_weights(layer: Any, arrays: Arrays, paths: list[str] | None, keras: An
         import h5py
 
         holder = keras.Model()
-        holder.held, holder.built = layer, True
+        holder.own, holder.built = layer, True
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "layer.weights.h5")
             with h5py.File(path, "w") as file:
                 file.create_group("vars")
                 for name, array in zip(paths, arrays, strict=True):
-                    file[f"held/{name}"] = array
+                    file[f"own/{name}"] = array
+                # Keras 2 meets the layer as the attribute first, and Keras 3 among the `layers`.
+                file[f"layers/{snake_case(type(layer).__name__)}"] = file["own"]
             holder.load_weights(str(path))
         return
     made, stored = ([tuple(each.shape) for each in side] for side in (variables, arrays))
