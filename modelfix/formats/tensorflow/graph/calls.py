@@ -1,7 +1,8 @@
 """Copy a graph so that it needs no library: calls are inlined, and loops own their bodies."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import fields
+from operator import attrgetter
 
 from modelfix.core.faults import BROKEN_GRAPH
 from modelfix.core.findings import Refusal
@@ -16,6 +17,8 @@ from modelfix.formats.tensorflow.graph.native import (
     function_of,
 )
 from modelfix.formats.tensorflow.graph.nodes import ARGUMENT, called_functions
+
+_fields_of = attrgetter(*(each.name for each in fields(Node)))
 
 
 def expanded(graph: Graph, functions: Mapping[str, Graph]) -> tuple[Graph, dict[Node, Node]]:
@@ -77,13 +80,14 @@ def copied(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
 
 
 def _copy(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
-    copies = {n: replace(n, attributes={**n.attributes}, native=None) for n in graph.nodes}
+    # `dataclasses.replace` takes several times as long.
+    copies = {node: Node(*_fields_of(node)) for node in graph.nodes}
 
     def moved(values: list[Value]) -> list[Value]:
         return [Value(copies[node], port) for node, port in values]
 
     for node in copies.values():
-        node.inputs = moved(node.inputs)
+        node.attributes, node.native, node.inputs = {**node.attributes}, None, moved(node.inputs)
         node.control_inputs = [copies[each] for each in node.control_inputs]
     function = function_of(graph)
     if function:

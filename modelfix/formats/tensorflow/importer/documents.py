@@ -51,9 +51,8 @@ def read_document(path: Path) -> Document:
         raise Refusal(NOT_A_MODEL.unfixed(accident))
     PROTOBUF_BYTES.check(path.stat().st_size, path.name)
     data = path.read_bytes()
-    for is_foreign, suffix in ((data[1:4] == b"HDF", ".h5"), (data[4:8] == b"TFL3", ".tflite")):
-        if is_foreign:
-            raise Refusal(NOT_A_MODEL.unfixed(f"{path.name} {FOREIGN_ADVICE[suffix]}"))
+    if data[4:8] == b"TFL3":
+        raise Refusal(NOT_A_MODEL.unfixed(f"{path.name} {FOREIGN_ADVICE['.tflite']}"))
     kinds = [
         module("core.framework.graph_pb2").GraphDef,
         module("core.protobuf.meta_graph_pb2").MetaGraphDef,

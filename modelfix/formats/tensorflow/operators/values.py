@@ -133,7 +133,7 @@ def constant(x: Operand) -> Array | None:
     if not isinstance(x, Complex) or not is_constant(x):
         return None
     pairs = np.stack([np.asarray(constant(part)) for part in x.parts()], -1)
-    return np.squeeze(pairs.view(f"c{pairs.itemsize * 2}"), -1)
+    return np.asarray(pairs.view(f"c{pairs.itemsize * 2}")[..., 0])
 
 
 def entries(x: Tensor) -> list[Dim | None]:

@@ -6,6 +6,7 @@ import pytest
 
 from modelfix.core.options import DEFAULT_OPSET, OPSETS
 from modelfix.formats.tensorflow.operators import tracing
+from modelfix.formats.tensorflow.operators.values import is_constant
 from tests.formats.tensorflow.operators import harness
 
 HERE = Path(__file__).parent
@@ -39,12 +40,13 @@ def least_opset(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _recording(monkeypatch):
-    """An operator counts if a lowering ran, or if its result was worked out from shapes."""
+    """An operator counts unless TensorFlow's own kernel may have computed it from constants."""
     lower = tracing.Tracer._lower
 
     def recorded(self, trace, node, inputs):
         outputs = lower(self, trace, node, inputs)
-        if not self._folder.can_fold(node, inputs) or not inputs:
+        is_folded = self._folder.can_fold(node, inputs) and all(map(is_constant, outputs))
+        if not (inputs and is_folded):
             REACHED.add(node.op)
         return outputs
 

@@ -69,6 +69,14 @@ def test_a_switch_on_a_computed_index(old):
     check(build, x, np.int32(1), also=[[x, np.int32(n)] for n in range(-1, 8)], old=old)
 
 
+def test_a_switch_that_is_marked_as_stateful():
+    def build(x, index):
+        branches = [tf.function(f).get_concrete_function(x) for f in (tf.exp, tf.sin, tf.negative)]
+        return raw.Case(branch_index=index, input=[x], Tout=[x.dtype], branches=branches)
+
+    check(build, floats(3), np.int32(1), also=[[floats(2), np.int32(n)] for n in (-1, 0, 2)])
+
+
 def test_a_condition_that_is_no_boolean():
     def build(x, n):
         functions = [tf.function(f).get_concrete_function(x) for f in (tf.exp, tf.negative)]

@@ -202,6 +202,33 @@ def test_large_kernels_are_rearranged_as_they_are_written():
     assert large == [[8, 8, 3, 3], [40, 1, 3, 3], [160, 9]]
 
 
+@pytest.mark.parametrize("control_flow", [nullcontext, old_control_flow])
+def test_weights_in_loops_and_branches_go_into_the_data_file(monkeypatch, control_flow):
+    monkeypatch.setattr("modelfix.export.writer.EMBEDDED_BYTES_LIMIT", 1000)
+    with control_flow(), checkpoint():
+        kernel = weight("kernel", 40, 40, resource=True)
+
+        def step(i, x):
+            inner = tf.cond(i > 0, lambda: x @ (normal(40, 40, seed=9) / 9), lambda: x)
+            return i + 1, tf.sin(inner @ kernel / 9)
+
+        tf.identity(tf.while_loop(lambda i, _: i < 3, step, (0, data(None, 40)))[1], name="y")
+    verified(outputs=["y"])
+    sizes = {file.suffix: file.stat().st_size for file in Path().rglob("*.onnx*")}
+    assert sizes[".onnx"] < 40 * 40 * 4 < 2 * 40 * 40 * 4 == sizes[".data"]
+
+
+def test_an_operator_raises_the_opset_unless_one_was_given():
+    with frozen():
+        tf.add(data(None, dtype=tf.string), "!", name="y")
+    export = verified("model.pb", outputs=["y"], out_dir="out").export
+    assert export.opset == 20
+    assert "Took opset 20, which Add needs" in export.notes
+    report = repair("model.pb", outputs=["y"], opset=17)
+    assert "needs --opset 20 or later" in report.findings[0].message
+    assert report.exit_code == 1
+
+
 def test_which_of_two_equal_nodes_stays_is_the_same_every_time():
     with frozen():
         x = data(None)

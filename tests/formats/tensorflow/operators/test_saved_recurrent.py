@@ -115,6 +115,19 @@ def test_stacked_layers_with_opaque_weights(op, mode, directions, projection):
         assert not y[length:, own].any()
 
 
+@pytest.mark.parametrize("op", ["CudnnRNNCanonicalToParams", "CudnnRNNCanonicalToParamsV2"])
+def test_weights_that_the_graph_packs(op):
+    w, r, b, c, h = floats(3, 4), floats(3, 3), floats(3), floats(3), floats(1, 5, 3)
+    with frozen():
+        parts = {"weights": [data(3, 4, name="w"), r], "biases": [b, c], "rnn_mode": "rnn_tanh"}
+        parts |= {"num_layers": 1, "num_units": 3, "input_size": 4}
+        given = {"input": data(1, 5, 4), "input_h": h, "input_c": h, "rnn_mode": "rnn_tanh"}
+        results = tf.raw_ops.CudnnRNNV2(params=getattr(tf.raw_ops, op)(**parts), **given)
+        tf.identity(results.output, name="y")
+    got = run_onnx(verified("model.pb", outputs=["y"]), x=X[:1], w=w)
+    assert_close(got, [np.tanh(X[:1] @ w.T + h @ r.T + b + c)])
+
+
 def test_an_input_mode_that_skips_the_weights_is_refused():
     with frozen():
         state = tf.zeros([1, 5, 4])

@@ -101,6 +101,7 @@ def test_partition_and_stitch():
         return (
             parts,
             tf.dynamic_stitch(numbers, parts),
+            tf.raw_ops.ParallelDynamicStitch(indices=numbers, data=parts),
             tf.dynamic_stitch([[1, 0], 1], [x[:2], x[2]]),
         )
 

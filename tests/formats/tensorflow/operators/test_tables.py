@@ -117,6 +117,19 @@ def frozen_with_a_file(path):
         tf.negative(data(None, name="other"), name="spare")
 
 
+def test_the_first_table_operators():
+    with frozen():
+        table = tf.raw_ops.HashTable(key_dtype=tf.string, value_dtype=tf.int64)
+        tf.raw_ops.InitializeTable(table_handle=table, keys=["red", "é"], values=np.int64([4, 7]))
+        size = tf.raw_ops.LookupTableSize(table_handle=table)
+        words = data(None, dtype=tf.string)
+        found = tf.raw_ops.LookupTableFind(
+            table_handle=table, keys=words, default_value=np.int64(0)
+        )
+        tf.add(found, size, name="y")
+    assert run_onnx(verified("model.pb", outputs=["y"]), x=WORDS)[0].tolist() == [2, 6, 2, 2, 9]
+
+
 def test_a_vocabulary_beside_a_frozen_graph():
     frozen_with_a_file("words.txt")
     Path("model/words.txt").write_text("é\n", encoding="utf-8")

@@ -17,17 +17,12 @@ from modelfix.formats.tensorflow.operators.values import (
 
 
 @lowers(
-    *("Identity", "RefIdentity", "StopGradient", "PreventGradient", "Snapshot", "DeepCopy"),
+    *("Identity", "StopGradient", "PreventGradient", "Snapshot", "DeepCopy"),
     *("GuaranteeConst", "DebugGradientIdentity"),
     ignores=("message",),
 )
 def identity(onnx: Builder, x: Operand) -> Operand:
     return x
-
-
-@lowers("IdentityN")
-def identity_n(onnx: Builder, inputs: list[Operand]) -> list[Operand]:
-    return inputs
 
 
 @lowers("EnsureShape", partwise=True)
