@@ -1,6 +1,7 @@
 """What Horovod cannot run on a CPU, or leaves to timing. The answer is torch's on one process."""
 
 import warnings
+from unittest import mock
 
 import horovod.torch as hvd
 import torch
@@ -52,6 +53,16 @@ for synchronizes in (True, False):
     name = f"scaler, synchronize={synchronizes}"
     got[name] = train([rank], hvd.DistributedOptimizer, synchronizes)
     want[name] = train(range(size), lambda optimizer: optimizer, False)
+
+# The last layer fills the first bucket, which must leave before backward() reaches the input.
+x = torch.ones(1, requires_grad=True)
+model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1 << 18))
+optimizer = hvd.DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.1))
+with mock.patch("torch.distributed.all_reduce", wraps=torch.distributed.all_reduce) as spy:
+    x.register_hook(lambda _: got.update({"sent early": spy.called}))
+    model(x).sum().backward()
+optimizer.step()
+want["sent early"] = size > 1
 
 got["has"] = [hvd.gloo_built(), hvd.gloo_enabled(), hvd.nccl_built(), hvd.cuda_built()]
 want["has"] = [True, True, torch.distributed.is_nccl_available(), bool(torch.version.cuda)]
