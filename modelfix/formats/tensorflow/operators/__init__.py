@@ -26,6 +26,7 @@ from modelfix.formats.tensorflow.graph.variables import source_of
 from modelfix.formats.tensorflow.operators import refusals
 from modelfix.formats.tensorflow.operators.families import LOWERINGS
 from modelfix.formats.tensorflow.operators.search import search, settle
+from modelfix.formats.tensorflow.operators.squeezed import squeezed_outputs
 from modelfix.formats.tensorflow.operators.tracing import Trace, Tracer
 
 
@@ -74,7 +75,7 @@ def _lower(inference: Inference, options: Options) -> Lowered:
     taken = {feed.name for feed in feeds}
     names = (f"{f.name}_output" if f.name in taken else f.name for f in inference.fetches)
     views = settle_layout(trace.onnx)
-    program = finish(trace.onnx, [*zip(names, trace.outputs, strict=True)])
+    program = finish(trace.onnx, [*zip(names, squeezed_outputs(graph, trace), strict=True)])
     evaluations, samples = sizes.evaluations(), []
     for values in evaluations:
         fed = iter(sample_inputs(feeds, sizes, trace.onnx, values))

@@ -229,6 +229,16 @@ def test_an_operator_raises_the_opset_unless_one_was_given():
     assert report.exit_code == 1
 
 
+@pytest.mark.parametrize("after", [tf.identity, lambda x: tf.nn.softmax(x * 2)])
+def test_a_squeeze_without_axes_drops_a_batch_of_one(after):
+    with checkpoint():
+        rows = dense(data(None, None, 3), "one", 2)[:, -1:]
+        tf.identity(after(tf.squeeze(rows)), name="y")
+    report = verified(outputs=["y"])
+    for x in (normal(1, 4, 3), normal(5, 1, 3)):
+        assert_gives(report, run_tensorflow(META, "y", x=x), x=x)
+
+
 def test_which_of_two_equal_nodes_stays_is_the_same_every_time():
     with frozen():
         x = data(None)

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from modelfix.export.builder import Builder
-from modelfix.export.sizes import Shape, product
+from modelfix.export.sizes import Dim, Shape, product
 from modelfix.export.tensor import Misfit, Tensor
 from modelfix.formats.tensorflow.operators.registry import Ints, lowers
 from modelfix.formats.tensorflow.operators.values import (
@@ -83,8 +83,16 @@ def expand_dims(onnx: Builder, x: Tensor, axis: int) -> Tensor:
 
 @lowers("Squeeze", partwise=True)
 def squeeze(onnx: Builder, x: Tensor, *, squeeze_dims: Ints) -> Tensor:
-    """Without `squeeze_dims`, an axis of a free size stays, even where that size is 1."""
-    return x.squeeze(*(squeeze_dims or [axis for axis, n in enumerate(x.shape) if n == 1]))
+    """Without `squeeze_dims`, a free axis of size 1 is dropped only from the model's outputs."""
+    return x.squeeze(*(squeeze_dims or [axis for axis, n in enumerate(x.shape) if _is_one(n)]))
+
+
+def _is_one(size: Dim) -> bool:
+    """Return whether a size is 1, or is that of a slice such as `x[:1]` or `x[-1:]`."""
+    if isinstance(size, int) or size.atom is None:
+        return size == 1
+    kind, _, operands = size.space.atoms[size.atom]
+    return kind == "Min" and 1 in operands
 
 
 @lowers("Transpose", partwise=True)
