@@ -9,7 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
+
+from tests.validation.precision.support import times_8
 
 pytestmark = pytest.mark.slow
 pytest.importorskip("transformers")
@@ -46,3 +49,19 @@ def test_an_export_is_verified_and_a_changed_weight_is_placed(name, exporter):
     report = validated("model.onnx", f"{SOURCES}:{name}", CHANGED_MODULE=CHANGED[name])
     assert (report["verdict"], report["exit_code"]) == ("failed", 1)
     assert report["validation"]["first_divergence"]["node"] == CHANGED[name]
+
+
+def test_a_public_int8_encoder_passes_at_a_limit_and_a_wrong_scale_ranks_first():
+    from huggingface_hub import hf_hub_download
+
+    source, copy = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+        for name in ("model", "model_quantized")
+    )
+    assert validated(copy, source, "--min-snr", "10")["verdict"] == "verified"
+    layer = "/encoder/layer.3/attention/output/dense/MatMul"
+    product = next(x for x in onnx.load(source).graph.node if x.name == layer)
+    wrong = times_8(copy, f"{product.input[1]}_scale")
+    report = validated(wrong, source, "--min-snr", "10", "--effort", "0")
+    assert report["verdict"] == "failed"
+    assert report["validation"]["precision"]["layers"][0]["node"] == layer
