@@ -33,7 +33,8 @@ def without(key):
 
 
 def swap_two_kernels(model):
-    one, other, *_ = (layer.weights for layer in model.layers() if layer.op == "Dense")
+    one, *others = (layer.weights for layer in model.layers() if layer.op == "Dense")
+    other = next(each for each in others if each["kernel"] is not one["kernel"])
     one["kernel"], other["kernel"] = other["kernel"], one["kernel"]
 
 
@@ -138,7 +139,7 @@ def masked_first_steps_give_zeros():
 
 @case(f"{REPAIRS}.masked_rows.weigh_masked_rows", skipped)
 def a_fully_masked_row_gives_zeros():
-    return old("tf-keras2/masked_heads")
+    return old("tf-keras2/masked_heads_with_scores")
 
 
 def only_the_key(real, model, options):
@@ -188,14 +189,14 @@ def a_lambda_is_decoded_with_another_operator():
     return old("keras2-tensorflow/lambdas")
 
 
-@case(f"{REPAIRS}.preprocessing.keep_preprocessing", skipped)
-def a_random_crop_crops_as_today():
+@case(f"{REPAIRS}.preprocessing.keep_preprocessing", after(without("crop_to_aspect_ratio")))
+def a_random_crop_is_resized_whole():
     model = model_of(tf_keras, lambda nn, x: nn.RandomCrop(3, 3)(x), floats(2, 6, 8, 3))
     return saved(model, "model.h5"), {}
 
 
-@case(f"{IMPORTER}.listed_weights._agreement", lambda *_: (0, False))
-def a_frozen_models_arrays_are_read_in_the_usual_order():
+@case(f"{IMPORTER}.listed_weights._agreement", then(lambda agreement, *_: -agreement[0]))
+def a_frozen_models_arrays_are_read_in_another_order():
     def build(nn, x):
         inner = tf_keras.Sequential([nn.BatchNormalization(), nn.BatchNormalization()])
         inner.trainable = False

@@ -46,6 +46,9 @@ def restore_meanings(original: Original, model: Any, keras: Any) -> None:
             _mask_as_written(original, layer)
         elif kind == "Softmax" and original.version < (2, 4):
             _ignore_mask(original, layer)
+        elif kind == "TimeDistributed" and original.version < (2, 2):
+            _ignore_mask(original, layer)
+            layer.compute_mask = lambda inputs, mask=None: mask
         elif kind == "Dot" and has_old_batch_dot(original):
             _dot_as_written(original, layer)
         elif kind == "ReLU" and original.is_tf_keras and original.version < (2, 5):
@@ -65,10 +68,10 @@ def _end_mask(original: Original, layer: Any) -> None:
 
 
 def _ignore_mask(original: Original, layer: Any) -> None:
-    def unmasked(call: Any, x: Any, mask: Any = None) -> Any:
+    def unmasked(call: Any, x: Any, mask: Any = None, **kwargs: Any) -> Any:
         if mask is not None:
-            original.note("gave Softmax no mask, as its release did")
-        return call(x)
+            original.note(f"gave {type(layer).__name__} no mask, as its release did")
+        return call(x, **kwargs)
 
     around_call(layer, unmasked)
 

@@ -61,7 +61,8 @@ def _fill(original: Original, part: Part, stored: Facts) -> None:
     orders = [order for order in _orders(original, part) if len(order) == len(stored)]
     if not orders:
         raise ChildError(f"{name_of(part[0])} does not take the {len(stored)} stored arrays")
-    order = next((each for each in orders if _fits(each, stored)), orders[0])
+    fits = _is_named_after_layers if original.has_keras1_arrays else _fits
+    order = next((each for each in orders if fits(each, stored)), orders[0])
     arrays = defaultdict(list)
     for (layer, _), dataset in zip(order, stored.values(), strict=True):
         arrays[layer].append(np.asarray(dataset))
@@ -100,6 +101,12 @@ def _orders(original: Original, part: Part) -> Iterator[list[Slot]]:
         yield [slot for half in split(*part, frozen) for slot in half]
     leaves = (each for each in inside if not parts_of(*each))
     yield [slot for leaf in leaves for half in split(*leaf, None) for slot in half]
+
+
+def _is_named_after_layers(order: list[Slot], stored: Facts) -> bool:
+    """Keras 1 began an array's name with that of its layer."""
+    pairs = zip(order, stored, strict=True)
+    return all(name.startswith(f"{layer.name}_") for (layer, _), name in pairs)
 
 
 def _fits(order: list[Slot], stored: Facts) -> bool:
