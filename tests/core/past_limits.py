@@ -283,25 +283,32 @@ def tensorflow_nodes(count):
     return "model.pb"
 
 
-def _checkpoint(names, slices, tensors):
+def _save(prefix, names, slices, tensors):
     import tensorflow as tf
 
-    graph, _ = sound_model("checkpoint")
-    tf.raw_ops.SaveV2(
-        prefix="model/model.ckpt", tensor_names=names, shape_and_slices=slices, tensors=tensors
-    )
-    return graph
+    tf.raw_ops.SaveV2(prefix=prefix, tensor_names=names, shape_and_slices=slices, tensors=tensors)
 
 
 def tensorflow_weights(count):
     import tensorflow as tf
 
-    return _checkpoint([*map(str, range(count))], [""] * count, [tf.constant(1.0)] * count)
+    graph, _ = sound_model("checkpoint")
+    # In parts, since one call with so many tensors would pass the cap on memory.
+    parts = {f"part{start}": range(start, count)[:50_000] for start in range(0, count, 50_000)}
+    for prefix, numbers in parts.items():
+        _save(prefix, [*map(str, numbers)], [""] * len(numbers), [tf.constant(1.0)] * len(numbers))
+    next(Path("model").glob("*.data-*")).unlink()
+    tf.raw_ops.MergeV2Checkpoints(
+        checkpoint_prefixes=[*parts], destination_prefix="model/model.ckpt", delete_old_dirs=False
+    )
+    return graph
 
 
 def tensorflow_values(count):
     """One slice of a partitioned variable states the shape of the whole."""
-    return _checkpoint(["w"], [f"{count} 0,1"], [[1.0]])
+    graph, _ = sound_model("checkpoint")
+    _save("model/model.ckpt", ["w"], [f"{count} 0,1"], [[1.0]])
+    return graph
 
 
 TENSORFLOW_EXPANSIONS = ["Fill", "BroadcastTo", "Tile", "Range", "OneHot", "Pad"]
