@@ -43,9 +43,10 @@ def _changed_bytes(data: bytes, random: Random) -> bytes:
             (size, at + width),
             (data[other : other + width], at + width),
             (data[other : other + 4 * width], at),
+            (bytes(16 * width), at + 16 * width),
             (b"", at + width),
             (b"", len(data)),
         ],
-        weights=[8, 6, 6, 3, 1, 1, 1],
+        weights=[8, 6, 6, 3, 1, 3, 1, 1],
     )[0]
     return data[:at] + replacement + data[end:]

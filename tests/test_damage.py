@@ -10,6 +10,7 @@ from modelfix.core.options import Options
 from modelfix.formats import format_of
 from modelfix.formats.tensorflow.importer.documents import read_document
 from modelfix.running.discovery import find_models
+from tests.capped import COMMANDS, assert_refused
 from tests.each_format import KERAS_LAYER, keras_architecture, sound_model
 from tests.onnx_support import dense, failure, gate
 from tests.support import SAMPLES, refusal, repair
@@ -53,6 +54,15 @@ def test_a_checkpoint_whose_index_points_past_its_end():
     index = Path("model/model.ckpt.index")
     index.write_bytes(index.read_bytes()[20:])
     assert "cannot be read" in refusal(path, "broken-weights")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_zeros_in_the_strings_of_an_hdf5_file(command):
+    content = bytearray((SAMPLES.parent / "fuzz/seeds/keras/keras2.h5").read_bytes())
+    first = content.index(b"GCOL") + 16
+    content[first : first + 16] = bytes(16)
+    Path("model.h5").write_bytes(content)
+    assert_refused(command, "model.h5", "broken-weights", f"strings break off at byte {first:,}")
 
 
 def test_a_keras_config_with_a_value_of_the_wrong_kind():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from modelfix.core import limits
 from modelfix.core.faults import BROKEN_WEIGHTS
 from modelfix.core.findings import Refusal
 from modelfix.formats.keras.graph.weights import KerasWeight
+from modelfix.formats.keras.importer.heaps import check_heaps
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -31,6 +33,7 @@ class Hdf5:
         self._file = self._opened()
         # The path of each group that was listed, by its place in the file.
         self._listed: dict[int, str] = {}
+        self._check_heaps = cache(partial(check_heaps, path))
 
     def close(self) -> None:
         """Close the file, so that its owner can replace it. Each weight opens it to be read."""
@@ -51,15 +54,22 @@ class Hdf5:
                 raise self._link(path)
             return [*map(_text, found)]
 
+    def has_attribute(self, *keys: str) -> bool:
+        """Return whether the root has one of these attributes. No value is read."""
+        with self._reading():
+            return any(key in self._file.attrs for key in keys)
+
     def text(self, path: str, key: str) -> str | None:
         """Return a text attribute, or None if it is not there."""
         with self._reading():
+            self._check_heaps()
             attributes = self._find(path).attrs
             return _text(attributes[key]) if key in attributes else None
 
     def names(self, path: str, key: str) -> list[str] | None:
         """Return an attribute that lists names. Keras splits a long one into `key0`, `key1`..."""
         with self._reading():
+            self._check_heaps()
             group = self._find(path)
             if group is None:
                 return None

@@ -142,9 +142,10 @@ def _content(path: Path) -> Literal["model", "architecture", "weights"] | None:
         container = container_of(path)
         if container == "hdf5":
             file = Hdf5(path, path.name)
-            if file.text("", "model_config"):
+            if file.has_attribute("model_config"):
                 return "model"
-            has_layers = file.names("", "layer_names") or {"vars", "layer_0"} & {*file.children("")}
+            lists_layers = file.has_attribute("layer_names", "layer_names0")
+            has_layers = lists_layers or {"vars", "layer_0"} & {*file.children("")}
             return "weights" if has_layers or file.has("model_weights") else None
     except (Refusal, OSError):
         container = None
