@@ -115,6 +115,8 @@ def _paths(layer: Layer, folder: str) -> Iterator[tuple[str, KerasWeight | None]
             own = "/".join(weight.stored_key.split("/")[-1 - key.count("/") :])
             yield folder + (f"vars/{key}" if key.isdigit() else own), weight
         return
+    if layer.config.get("idf_weights"):
+        yield f"{folder}vars/idf_weights", _idf_weights(layer)
     counts: Counter[str] = Counter()
     if layer.class_name == "SpectralNormalization":  # It lists the wrapped kernel as its own too.
         yield f"{folder}vars/0", next(iter(layer.inner["layer"].weights.values()))
@@ -135,6 +137,19 @@ def _paths(layer: Layer, folder: str) -> Iterator[tuple[str, KerasWeight | None]
         for key, each in layer.inner.items():
             is_forward = layer.class_name == "Bidirectional" and key == "layer"
             yield from _paths(each, f"{folder}{'forward_layer' if is_forward else key}/")
+
+
+def _idf_weights(lookup: Layer) -> KerasWeight:
+    """Return the weight of each index. Unknown words get the mean, if the vocabulary lacks them."""
+    import numpy as np
+
+    config = lookup.config
+    weights = [*config["idf_weights"]]
+    if config["vocabulary"][0] != config.get("oov_token", "[UNK]"):
+        weights[:0] = [np.mean(weights)] * config.get("num_oov_indices", 1)
+    if config.get("pad_to_max_tokens"):
+        weights += [0] * (config["max_tokens"] - len(weights))
+    return KerasWeight("", "", (len(weights),), "float32", lambda: np.array(weights))
 
 
 def _listed_paths(layers: list[Layer], folder: str) -> Iterator[tuple[str, KerasWeight | None]]:

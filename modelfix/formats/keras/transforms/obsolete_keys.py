@@ -40,6 +40,7 @@ _WITHOUT_EFFECT = {
     "AdditiveAttention": "seed|score_mode",
     # Each call gets use_causal_mask in its place.
     "(Additive)?Attention": "causal",
+    r"Random\w+": "rng_type",
     "Softmax": "robust_masking",
     "StringLookup": "vocabulary_dtype",
     "(?!Embedding).*": "input_dim",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tf_keras
 
-from tests.formats.keras.harness import answers, floats, model_of, saved, seeded
+from tests.formats.keras.harness import BOTH, answers, floats, model_of, saved, seeded
 from tests.formats.keras.releases.recorded import recorded
 from tests.formats.keras.transforms.support import (
     SHARE,
@@ -156,3 +156,30 @@ def test_wrappers_of_keras_3_keep_their_weights():
     x = floats(2, 4)
     model = model_of(keras, build, x)
     assert_agree(answers(loaded(repair(saved(model))), x), answers(model, x), SHARE)
+
+
+@pytest.mark.slow
+@BOTH
+def test_lookups_keep_their_idf_weights(k):
+    def build(layers, x):
+        how = {"output_mode": "tf_idf", "max_tokens": 6, "pad_to_max_tokens": True}
+        adapted = layers.StringLookup(**how)
+        adapted.adapt(np.array([["a", "b"], ["b", "c"]], object))
+        given = layers.StringLookup(vocabulary=["b", "a"], idf_weights=[0.5, 2.0], **how)
+        return adapted(x), given(x)
+
+    x = np.array([["b", "unknown"], ["c", "a"]], object)
+    model = model_of(k, build, x)
+    assert_agree(answers(loaded(repair(saved(model))), x), answers(model, x), SHARE)
+
+
+@pytest.mark.slow
+def test_the_augmentation_of_keras_2_loads():
+    def build(layers, x):
+        kinds = layers.RandomBrightness, layers.RandomContrast, layers.RandomRotation
+        others = layers.RandomFlip(), layers.RandomZoom(0.2), layers.RandomTranslation(0.1, 0.1)
+        return [layer(x) for layer in (*(kind(0.2) for kind in kinds), *others)]
+
+    x = abs(floats(2, 6, 6, 3))
+    model = model_of(tf_keras, build, x)
+    assert_agree(answers(loaded(repair(saved(model, "model.h5"))), x), answers(model, x), SHARE)
