@@ -45,7 +45,9 @@ def layer(x: Any, mask: Any, name: str) -> Any:
     mixed = tf.transpose(tf.matmul(tf.nn.softmax(scores), value), (0, 2, 1, 3))
     attended = dense(tf.reshape(mixed, (batch, -1, WIDTH)), f"{name}/attended", WIDTH)
     x = normalized(attended + x, f"{name}/first_norm")
-    inner = tf.nn.gelu(dense(x, f"{name}/inner", 4 * WIDTH))
+    inner = dense(x, f"{name}/inner", 4 * WIDTH)
+    # tf.nn.gelu uses Erfc, for which tf2onnx writes a file that onnxruntime cannot load.
+    inner *= 0.5 * (1 + tf.math.erf(inner / 2**0.5))
     return normalized(dense(inner, f"{name}/outer", WIDTH) + x, f"{name}/second_norm")
 
 
