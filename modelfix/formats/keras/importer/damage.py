@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from modelfix.formats.keras.graph.records import leaves
+
 _SIZES = (int, list, dict)  # A tuple may be encoded as an object.
 # What a key holds, in whichever config it stands. Any may be null.
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -48,7 +50,23 @@ def damage_in(value: Any, owner: str = "the model") -> Iterator[str]:
                 yield from damage_in(item, owner)
 
 
+def _wiring_faults(config: dict[str, Any]) -> Iterator[str]:
+    """Yield what is wrong with how a functional model joins its layers."""
+    if not leaves(config.get("output_layers"), str):
+        yield "has no outputs"
+    inputs = leaves(config["input_layers"], str)
+    for entry in config["layers"]:
+        name = entry.get("name") or entry["config"]["name"]
+        if entry["class_name"] == "InputLayer":
+            if name not in inputs:
+                yield f"does not list {name!a:.60} among its inputs"
+        elif not entry.get("inbound_nodes"):
+            yield f"never calls {name!a:.60}"
+
+
 def _faults_of(kind: str, config: dict[str, Any]) -> Iterator[str]:
+    if "input_layers" in config:
+        yield from _wiring_faults(config)
     needed = (keys for classes, keys in _NEEDED.items() if re.fullmatch(classes, kind))
     for names in map(str.split, next(needed, [])):
         if not any(config.get(name) is not None for name in names):
