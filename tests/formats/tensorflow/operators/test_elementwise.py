@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.formats.tensorflow.operators import harness
 from tests.formats.tensorflow.operators.harness import check, floats, ints, refused
 from tests.tensorflow_support import tf
 
@@ -110,9 +111,9 @@ def test_casts(dtype):
 
 def test_strings_are_compared_and_joined():
     x, y = np.array(["a", "é", ""], object), np.array(["a", "b", "c"], object)
-    assert check(lambda x: [tf.equal(x, "é"), tf.not_equal("", x)], x).opset_import[0].version == 17
-    assert check(tf.equal, x, y).opset_import[0].version == 19
-    assert check(tf.add, x, y).opset_import[0].version == 20
+    check(lambda x: [tf.equal(x, "é"), tf.not_equal("", x)], x, opset=13)
+    assert check(tf.equal, x, y).opset_import[0].version == max(19, harness.LEAST_OPSET)
+    assert check(tf.add, x, y).opset_import[0].version == max(20, harness.LEAST_OPSET)
     assert "needs --opset 19 or later" in refused(tf.equal, x, y, opset=17)
 
 
