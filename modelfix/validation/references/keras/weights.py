@@ -133,7 +133,12 @@ def _converted(original: Original, layer: Any, arrays: Arrays) -> Arrays:
         return [np.broadcast_to(a, v.shape) for a, v in zip(arrays, _variables(layer), strict=True)]
     if kind == "SeparableConv2D" and is_keras1 and layer.data_format == "channels_first":
         return [array.transpose(2, 3, 1, 0) if array.ndim == 4 else array for array in arrays]
-    arrays = preprocess_weights_for_loading(layer, arrays, "1" if is_keras1 else "2")
+    if kind == "ConvLSTM2D" and is_keras1 and layer.data_format == "channels_first":
+        # Keras's conversion joins the gates, which are stored as i, c, f, o, on the wrong axis.
+        arrays = [array.transpose(2, 3, 1, 0) if array.ndim == 4 else array for array in arrays]
+        arrays = [np.concatenate([arrays[n + 3 * g] for g in (0, 2, 1, 3)], -1) for n in range(3)]
+    else:
+        arrays = preprocess_weights_for_loading(layer, arrays, "1" if is_keras1 else "2")
     if kind in FLIPPED and original.has_flipped_kernels:
         original.note("flipped the convolution kernels, as Theano does")
         for n in range(FLIPPED[kind]):

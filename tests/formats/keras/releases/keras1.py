@@ -106,6 +106,9 @@ cases(
     convolutional_lstm=lambda k, nn, x: nn.ConvLSTM2D(
         2, 3, 3, border_mode="same", return_sequences=True
     )(x),
+    convolutional_lstm_th=lambda k, nn, x: nn.ConvLSTM2D(
+        2, 3, 3, border_mode="same", dim_ordering="th"
+    )(x),
     distributed_convolution=lambda k, nn, x: nn.TimeDistributed(
         nn.Convolution2D(2, 2, 2, border_mode="same")
     )(x),

@@ -1,5 +1,6 @@
 """Models of Keras 2.2.4, of tf.keras 1.15, and of `tf-keras`."""
 
+import inspect
 from importlib import import_module
 from unittest.mock import patch
 
@@ -256,6 +257,8 @@ def batch_statistics_in_predict(k, nn, x):
 def multi_gpu(k, nn, x):
     """The wrapper asks for two GPUs, and TensorFlow then places it on the CPU."""
     utilities = import_module("keras.utils.multi_gpu_utils")
+    # The Lambdas' bytecode would hold the folder that Keras is installed in.
+    exec(compile(inspect.getsource(utilities), "multi_gpu_utils.py", "exec"), vars(utilities))
     with patch.object(utilities, "_get_available_devices", lambda: ["/cpu:0", "/gpu:0", "/gpu:1"]):
         return utilities.multi_gpu_model(tower(k, nn), 2)
 

@@ -10,6 +10,8 @@ def main(release, folder, *names):
     # Theano's Python implementations need no compiler.
     os.environ["THEANO_FLAGS"] = "cxx=,optimizer=None,floatX=float32"
     keras = import_module("tensorflow.keras" if release.startswith("tf") else "keras")
+    if release.startswith("keras1"):
+        keras.backend.set_image_dim_ordering("tf")  # The user's keras.json may say otherwise.
     from tests.formats.keras.releases.cases import all_cases, write
 
     for each in all_cases().values():
