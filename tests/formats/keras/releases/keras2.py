@@ -181,8 +181,9 @@ cases(
 )
 
 
-@case(ON_TENSORFLOW, STEPS)
+@case(STANDALONE + TF2, STEPS)
 def cells(k, nn, x):
+    """tf.keras 1.15 fails to save this on some runs, with "name already exists"."""
     stack = nn.RNN([nn.LSTMCell(3), nn.GRUCell(2)], return_state=True)
     return [*stack(x), nn.RNN(nn.GRUCell(2), return_sequences=True)(x)]
 

@@ -39,7 +39,7 @@ class Written(NamedTuple):
 
 
 def write_with_old_keras(release, folder):
-    Path(folder, release).mkdir()
+    Path(folder, release).mkdir(exist_ok=True)
     command = [os.environ[PYTHONS[release]], "-c", _WRITE, release, Path(folder, release)]
     subprocess.run(command, cwd=Path(__file__).parents[4], check=True)
 
