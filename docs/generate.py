@@ -163,7 +163,8 @@ def _choices(annotation: Any) -> str:
         return " (unset)"
     for option in (annotation, *get_args(annotation)):
         if get_origin(option) is Literal and option != DType:
-            return f" ({', '.join(map(str, get_args(option)))})"
+            # typing's cache gives equal choices in whichever order it saw first.
+            return f" ({', '.join(sorted(map(str, get_args(option))))})"
     return ""
 
 

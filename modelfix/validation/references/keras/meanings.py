@@ -46,6 +46,8 @@ def restore_meanings(original: Original, model: Any, keras: Any) -> None:
             _mask_as_written(original, layer)
         elif kind == "Softmax" and original.version < (2, 4):
             _ignore_mask(original, layer)
+        elif kind == "TimeDistributed" and _may_lose_mask(original, layer):
+            raise ChildError(f"{layer.name}: its release lost the mask if it knew the batch size")
         elif kind == "TimeDistributed" and original.version < (2, 2):
             _ignore_mask(original, layer)
             layer.compute_mask = lambda inputs, mask=None: mask
@@ -55,6 +57,10 @@ def restore_meanings(original: Original, model: Any, keras: Any) -> None:
             _end_mask(original, layer)
         elif isinstance(layer, keras.layers.RNN) and _masks_with_state(original, layer):
             _start_with_state(original, layer)
+
+
+def _may_lose_mask(original: Original, layer: Any) -> bool:
+    return original.tensorflow == (2, 1) and bool(getattr(layer.layer, "mask_zero", False))
 
 
 def _end_mask(original: Original, layer: Any) -> None:

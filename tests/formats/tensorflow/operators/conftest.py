@@ -58,4 +58,6 @@ def reached(request):
     """The operators that the cases have lowered, on inputs that were no constants."""
     if LEFT_OUT or {*HERE.glob("test_*.py")} - {item.path for item in request.session.items}:
         pytest.skip("it needs every case in this folder to run")
+    if hasattr(request.config, "workerinput"):
+        pytest.skip("it needs every case in this folder to run in one process, without -n")
     return REACHED
