@@ -5,6 +5,8 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from modelfix.core.faults import BROKEN_GRAPH
+from modelfix.core.findings import Refusal
 from modelfix.core.graph import Graph, Node, Origin, Role, Value
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.operations import operation
@@ -61,6 +63,11 @@ class Draft:
         layer = Layer(kind, dict(sorted(inherited.items())) | config, weights=dict(weights or {}))
         return self.call(self.shared(label, layer) if weights else layer, label, x)
 
+    def penalties(self) -> dict[str, Any]:
+        """Return the old layer's regularizers that mean the same for a reshaped weight."""
+        keys = ("kernel_regularizer", "bias_regularizer")
+        return {key: self.old.config[key] for key in keys if self.old.config.get(key)}
+
     def shared(self, label: str, layer: Layer) -> Layer:
         """Return `layer`, or the one that an earlier call of the old layer made under `label`."""
         return self._shared.setdefault((self.old, label), layer)
@@ -115,8 +122,15 @@ def rewrite_graph(
     """Do the same as `rewrite`, in one graph."""
     moved: dict[Value, Value] = {}
     nodes, changed = [], []
+
+    def successor(value: Value) -> Value:
+        if value not in moved and Value(value.node) in moved:
+            message = f"the model reads output {value.port} of {value.node.name}, which lacks it"
+            raise Refusal(BROKEN_GRAPH.unfixed(f"{message}\nSave the model again from its source"))
+        return moved.get(value, value)
+
     for node in graph.nodes:
-        node.inputs = [moved.get(value, value) for value in node.inputs]
+        node.inputs = [*map(successor, node.inputs)]
         if node.is_variable or not applies(node):
             nodes.append(node)
             continue
@@ -128,7 +142,7 @@ def rewrite_graph(
         changed.append(node.name)
     if changed:
         fresh = set(nodes) - set(graph.nodes)
-        graph.nodes, graph.outputs = nodes, [moved.get(value, value) for value in graph.outputs]
+        graph.nodes, graph.outputs = nodes, [*map(successor, graph.outputs)]
         _make_unique(graph, fresh)
     return changed
 

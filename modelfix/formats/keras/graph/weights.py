@@ -43,3 +43,6 @@ class KerasWeight(Weight):
         return KerasWeight(
             self.key, self.stored_key, tuple(shape), self.dtype, lambda: change(self.array())
         )
+
+    def reshaped(self, shape: Sequence[int]) -> KerasWeight:
+        return self.derived(shape, lambda array: array.reshape(shape))

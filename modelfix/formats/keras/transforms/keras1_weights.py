@@ -1,6 +1,7 @@
 """The arrays of a Keras 1 layer, in the layout and under the names that Keras 3 has."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from modelfix.formats.keras.graph.records import Layer
 from modelfix.formats.keras.graph.release import Release
@@ -63,15 +64,25 @@ def _joined(parts: list[KerasWeight]) -> KerasWeight:
     return first.derived(shape, lambda x: np.concatenate([x, *(p.array() for p in rest)], -1))
 
 
-def stores_deviation(release: Release) -> bool:
-    """Return whether BatchNormalization divided by its last array plus epsilon."""
-    return release.version < ((1, 0, 7) if release.backend == "theano" else (1, 0, 6))
+class Epsilons(NamedTuple):
+    """What BatchNormalization added epsilon to: the variance, its square root, or both."""
+
+    is_to_variance: bool
+    is_to_deviation: bool
+
+
+def epsilons_of(release: Release) -> Epsilons:
+    is_theano = release.backend == "theano"
+    if release.version < ((1, 0, 7) if is_theano else (1, 0, 6)):
+        return Epsilons(is_to_variance=True, is_to_deviation=True)
+    is_outside = is_theano and release.version == (1, 0, 7)
+    return Epsilons(is_to_variance=not is_outside, is_to_deviation=is_outside)
 
 
 def _variance(stored: KerasWeight, epsilon: float, release: Release) -> KerasWeight:
     """Return the variance `v` for which `sqrt(v + epsilon)` is what the release divided by."""
-    if stores_deviation(release):
+    if all(epsilons_of(release)):  # These releases stored the square root.
         return stored.derived(stored.shape, lambda std: (std + epsilon) ** 2 - epsilon)
-    if (release.version, release.backend) == ((1, 0, 7), "theano"):
+    if epsilons_of(release).is_to_deviation:
         return stored.derived(stored.shape, lambda var: (var**0.5 + epsilon) ** 2 - epsilon)
     return stored

@@ -8,6 +8,8 @@ from modelfix.core.options import Options
 from modelfix.formats.keras.graph.editing import rewrite
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.records import layer_of
+from modelfix.formats.keras.transforms.keras1_weights import epsilons_of
+from modelfix.formats.keras.transforms.locally_connected import note_input_shapes
 from modelfix.formats.keras.transforms.stand_ins import STAND_INS, has_stand_in
 from modelfix.transforms.steps import step
 
@@ -36,31 +38,13 @@ def rebuild_layers(model: KerasModel, options: Options) -> Iterator[Finding]:
     for layer in (each for each in model.layers() if each.op == "SReLU"):
         # Theano applied the upper limit after the left slope, which may be negative.
         layer.config["caps_left"] = model.release.backend == "theano"
+    for layer in model.layers():
+        if layer.op == "BatchNormalization" and layer.config.get("mode") == 2:
+            layer.config["adds_epsilon"] = epsilons_of(model.release)
     names: list[str] = []
     while True:
         names += rewrite(model, applies, lambda draft: STAND_INS[draft.node.op](draft))
-        if not _count_rows(model):
+        if not note_input_shapes(model):
             break
     if names:
         yield RULE.fixed(f"rebuilt {listed([*kinds])} from today's layers\n{listed(names)}", names)
-
-
-def _count_rows(model: KerasModel) -> bool:
-    """Note the output's rows in each LocallyConnected2D that has no bias to show them.
-
-    Return whether there was one. The shapes after such a layer are known once it is replaced.
-    """
-    nodes = [node for graph in model.graphs() for node in graph.nodes]
-    nodes = [n for n in nodes if n.op == "LocallyConnected2D" and "rows" not in layer_of(n).config]
-    if not nodes:
-        return False
-    from modelfix.formats.keras.operators.shapes import shapes_of
-
-    known, is_noted = shapes_of(model), False
-    for node in (node for node in nodes if node.inputs[0] in known):
-        config = layer_of(node).config
-        axis = 2 if config.get("data_format") == "channels_first" else 1
-        if size := known[node.inputs[0]].shape[axis]:
-            config["rows"] = (size - config["kernel_size"][0]) // config["strides"][0] + 1
-            is_noted = True
-    return is_noted

@@ -1,6 +1,6 @@
 """For each layer that Keras 3 lacks, the layers and operations that compute the same."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from string import ascii_lowercase
 from typing import Any
 
@@ -8,27 +8,16 @@ from modelfix.core.graph import Value
 from modelfix.formats.keras.graph.editing import Draft, changed_copy
 from modelfix.formats.keras.graph.records import Layer
 from modelfix.formats.keras.graph.weights import KerasWeight
+from modelfix.formats.keras.transforms import locally_connected
 from modelfix.formats.keras.transforms.keras1_weights import transposed
 
 
 def has_stand_in(layer: Layer) -> bool:
     if layer.op == "BatchNormalization":
         return "mode" in layer.config
-    if layer.op.startswith("LocallyConnected"):
-        # The other implementations store a sparse kernel.
-        has_sizes = layer.op.endswith("1D") or "bias" in layer.weights or "rows" in layer.config
-        return has_sizes and len(layer.weights["kernel"].shape) == 3
+    if layer.op in locally_connected.CLASSES:
+        return locally_connected.INPUT_SHAPE in layer.config
     return layer.op in STAND_INS
-
-
-def _reshaped(weight: KerasWeight, shape: Sequence[int]) -> KerasWeight:
-    return weight.derived(shape, lambda array: array.reshape(shape))
-
-
-def _penalties(draft: Draft) -> dict[str, Any]:
-    """Return the regularizers that mean the same for a reshaped weight."""
-    keys = ("kernel_regularizer", "bias_regularizer")
-    return {key: draft.old.config[key] for key in keys if draft.old.config.get(key)}
 
 
 def _dense(
@@ -36,7 +25,7 @@ def _dense(
 ) -> Value:
     weights = {"kernel": kernel} | ({"bias": bias} if bias else {})
     config = {"units": kernel.shape[1], "use_bias": bool(bias), "activation": activation}
-    return draft.layer("Dense", label, draft.args[0], weights, **config, **_penalties(draft))
+    return draft.layer("Dense", label, draft.args[0], weights, **config, **draft.penalties())
 
 
 def _highway(draft: Draft) -> Value:
@@ -52,8 +41,8 @@ def _highway(draft: Draft) -> Value:
 def _maxout(draft: Draft) -> Value:
     kernel, bias = draft.old.weights["kernel"], draft.old.weights.get("bias")
     pieces, inputs, units = kernel.shape
-    kernel = _reshaped(transposed(kernel, (1, 0, 2)), (inputs, pieces * units))
-    y = _dense(draft, "pieces", kernel, bias and _reshaped(bias, (pieces * units,)))
+    kernel = transposed(kernel, (1, 0, 2)).reshaped((inputs, pieces * units))
+    y = _dense(draft, "pieces", kernel, bias and bias.reshaped((pieces * units,)))
     y = draft.layer("Reshape", "reshape", y, target_shape=[pieces, units])
     return draft.op("Max", y, axis=1)
 
@@ -66,7 +55,7 @@ def _times(draft: Draft, x: Value, role: str, **config: Any) -> Value:
     config |= {"equation": f"{letters},{''.join(own)}->{letters}"}
     config |= {"output_shape": [own.get(letter) for letter in letters[1:]]}
     return draft.layer(
-        "EinsumDense", role, x, {"kernel": _reshaped(weight, [*own.values()])}, **config
+        "EinsumDense", role, x, {"kernel": weight.reshaped([*own.values()])}, **config
     )
 
 
@@ -97,55 +86,33 @@ def _thresholded_relu(draft: Draft) -> Value:
 def _batch_normalization(draft: Draft) -> Value:
     """Mode 2 always takes the batch's statistics, and mode 1 those of the last axis."""
     (x,), old = draft.args, draft.old
-    if old.config["mode"] == 2:
-        layer = draft.shared("batch", changed_copy(old, trainable=True))
-        layer.config.pop("mode", None)
-        return draft.call(layer, "batch", x, training=True)
     epsilon = old.config["epsilon"]
-    centred = draft.op("Subtract", x, draft.op("Mean", x, axis=-1, keepdims=True))
-    variance = draft.op("Add", draft.op("Var", x, axis=-1, keepdims=True), epsilon)
-    y = draft.op("Divide", centred, draft.op("Add", draft.op("Sqrt", variance), epsilon))
+    if old.config["mode"] == 1:
+        mean, variance = (draft.op(kind, x, axis=-1, keepdims=True) for kind in ("Mean", "Var"))
+        return _normalized(draft, x, mean, draft.op("Add", variance, epsilon))
+    if not old.config["adds_epsilon"].is_to_deviation:
+        layer = draft.shared("batch", changed_copy(old, trainable=True))
+        for key in ("mode", "adds_epsilon"):
+            layer.config.pop(key, None)
+        return draft.call(layer, "batch", x, training=True)
+    # The first releases divided by another term than any BatchNormalization of today does.
+    axis, channels = old.config["axis"], old.weights["gamma"].shape[0]
+    x = draft.op("Moveaxis", x, source=axis, destination=-1)
+    rows = draft.op("Reshape", x, newshape=[-1, channels])
+    mean, variance = (draft.op(kind, rows, axis=0) for kind in ("Mean", "Var"))
+    if old.config["adds_epsilon"].is_to_variance:
+        variance = draft.op("Add", variance, epsilon)
+    return draft.op("Moveaxis", _normalized(draft, x, mean, variance), source=-1, destination=axis)
+
+
+def _normalized(draft: Draft, x: Value, mean: Value, variance: Value) -> Value:
+    """Return `gamma * (x - mean) / (sqrt(variance) + epsilon) + beta`, along the last axis."""
+    old = draft.old
+    divisor = draft.op("Add", draft.op("Sqrt", variance), old.config["epsilon"])
+    y = draft.op("Divide", draft.op("Subtract", x, mean), divisor)
     weights = {"kernel": old.weights["gamma"], "bias": old.weights["beta"]}
     config = {"equation": "...a,a->...a", "output_shape": weights["kernel"].shape, "bias_axes": "a"}
     return draft.layer("EinsumDense", "affine", y, weights, **config)
-
-
-def _locally_connected(draft: Draft) -> Value:
-    """Gather each position's patch, and give each position a kernel of its own."""
-    import numpy as np
-
-    (x,), config, weights = draft.args, draft.old.config, dict(draft.old.weights)
-    windows, strides = config["kernel_size"], config["strides"]
-    strides = [strides] if isinstance(strides, int) else strides
-    positions, patch, filters = weights["kernel"].shape
-    sizes: tuple[int, ...] = (positions,)
-    if len(windows) == 2:
-        rows = config.get("rows") or weights["bias"].shape[0]
-        sizes = rows, positions // rows
-    channels, is_first = (
-        patch // np.prod(windows).item(),
-        config.get("data_format") == "channels_first",
-    )
-    for index, (size, window, stride) in enumerate(zip(sizes, windows, strides, strict=True)):
-        places = (np.arange(size)[:, None] * stride + np.arange(window)).astype("int32")
-        x = draft.op("Take", x, places, axis=1 + is_first + 2 * index)
-    at, within = "pq"[: len(sizes)], "uv"[: len(sizes)]
-    patches = "".join(map(str.__add__, at, within))
-    if is_first:
-        equation = f"ac{patches},{at}c{within}f->af{at}"
-        kernel_shape, output_shape = (*sizes, channels, *windows, filters), (filters, *sizes)
-    else:
-        equation = f"a{patches}c,{at}{within}cf->a{at}f"
-        kernel_shape, output_shape = (*sizes, *windows, channels, filters), (*sizes, filters)
-    weights["kernel"] = _reshaped(weights["kernel"], kernel_shape)
-    settings = {
-        "equation": equation,
-        "output_shape": output_shape,
-        "activation": config["activation"],
-    }
-    if "bias" in weights:
-        weights["bias"], settings["bias_axes"] = _reshaped(weights["bias"], output_shape), f"{at}f"
-    return draft.layer("EinsumDense", "local", x, weights, **settings, **_penalties(draft))
 
 
 def _unchanged(draft: Draft) -> Value:
@@ -155,8 +122,7 @@ def _unchanged(draft: Draft) -> Value:
 STAND_INS: dict[str, Callable[[Draft], Value]] = {
     "BatchNormalization": _batch_normalization,
     "Highway": _highway,
-    "LocallyConnected1D": _locally_connected,
-    "LocallyConnected2D": _locally_connected,
+    **dict.fromkeys(locally_connected.CLASSES, locally_connected.locally_connected),
     "MaxoutDense": _maxout,
     "ParametricSoftplus": _parametric_softplus,
     "RandomHeight": _unchanged,

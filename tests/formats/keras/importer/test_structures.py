@@ -5,8 +5,18 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from tests.formats.keras.harness import answers, check, exported, floats, run, saved, seeded
-from tests.support import assert_agree
+from tests.formats.keras.harness import (
+    answers,
+    check,
+    exported,
+    floats,
+    model_of,
+    run,
+    saved,
+    seeded,
+)
+from tests.formats.keras.transforms.support import edit_attribute
+from tests.support import assert_agree, repair
 
 SLOW = pytest.mark.slow
 X = floats(2, 4)
@@ -142,3 +152,14 @@ def test_mixed_precision_is_exported_in_float32(k, file):
 
     export = exported(saved(model_in("mixed_float16"), file))
     assert_agree(run(export, X), answers(model_in("float32"), X))
+
+
+def test_a_link_to_an_output_that_an_operation_lacks():
+    path = saved(model_of(tf_keras, lambda layers, x: tf.abs(x[:, :2]), X), "model.h5")
+
+    def read_the_second(document):
+        document["config"]["layers"][-1]["inbound_nodes"][0][2] = 1
+
+    edit_attribute(path, "model_config", read_the_second)
+    (error,) = (each for each in repair(path).findings if each.blocks)
+    assert "reads output 1 of tf.__operators__.getitem" in error.message
