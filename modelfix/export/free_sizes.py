@@ -16,6 +16,8 @@ from modelfix.export.solver import LARGEST_TRIED, Choice, Solver, Unknown
 
 # Sample sizes come down, where they can, until a run takes about a second.
 QUICK_MULTIPLICATIONS = 2 * 10**10
+# To describe an axis's limits, every value up to twice its size is tried.
+_LARGEST_DESCRIBED = 2**18
 
 
 @dataclass(frozen=True)
@@ -130,17 +132,24 @@ def limit_notes(solver: Solver, choice: Choice, names: Mapping[Unknown, str]) ->
     """Return notes on those of the named dynamic axes that cannot take every size."""
     alike = defaultdict(list)
     for unknown, name in names.items():
-        alike[_describe(solver.allowed(choice, unknown))].append(name)
+        size = choice[unknown]
+        if (largest := max(LARGEST_TRIED, 2 * size)) <= _LARGEST_DESCRIBED:
+            alike[_describe(solver.allowed(choice, unknown, largest), size, largest)].append(name)
     return [f"{listed(limited)} must be {limit}" for limit, limited in alike.items() if limit]
 
 
-def _describe(values: Numbers) -> str | None:
-    """Return the words after "must be" for an axis's allowed values, or None if it has no limit."""
+def _describe(values: Numbers, size: int, largest: int) -> str | None:
+    """Return the words after "must be" for an axis, or None if it has no limit.
+
+    `values` are those up to `largest` that it may take in place of `size`.
+    """
     if len(values) < 2:
         return "changed together with the other sizes"
+    if [*values] == [1, size]:  # It broadcasts.
+        return "1, or changed together with the other sizes"
     if (np.diff(values) > 1).any():
         more = "..." if len(values) > 4 else ""
         return f"one of {', '.join(map(str, values[:4]))}{more}"
-    if values[-1] < LARGEST_TRIED:
+    if values[-1] < largest:
         return f"from {values[0]} to {values[-1]}"
     return f"at least {values[0]}" if values[0] > 1 else None

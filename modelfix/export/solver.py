@@ -202,9 +202,9 @@ class Solver:
             return choice, varied
         return single, self._with(varied, dict.fromkeys(batches, np.array([2])))
 
-    def allowed(self, choice: Choice, unknown: Unknown) -> Numbers:
-        """Return the values up to `LARGEST_TRIED` that one size may take while the others stay."""
-        values = np.arange(1, LARGEST_TRIED + 1)
+    def allowed(self, choice: Choice, unknown: Unknown, largest: int) -> Numbers:
+        """Return the values up to `largest` that one size may take while the others stay."""
+        values = np.arange(1, largest + 1)
         valid: Numbers = values[self._valid(choice, {unknown: values})]
         return valid
 

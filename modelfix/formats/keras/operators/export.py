@@ -58,6 +58,7 @@ def _lower(
 
     def traced(space: SizeSpace, shapes: Mapping[str, Shape]) -> Trace:
         trace = Trace(WideningBuilder(options.opset, space, {}), keras)
+        trace.has_old_masks = model.release.version < (3, 16)
         trace.run(graph, feeds, shapes)
         return trace
 

@@ -22,6 +22,7 @@ from modelfix.formats.keras.graph.records import (
     mapped,
     network_of,
 )
+from modelfix.formats.keras.graph.recurrence import is_recurrent, output_count, steering
 from modelfix.formats.keras.graph.roles import is_custom
 from modelfix.formats.keras.operators.families import LOWERINGS
 from modelfix.formats.keras.operators.registry import Lowering, Masked
@@ -51,6 +52,9 @@ class Trace:
     keras: KerasTracer | None = None
     # Whether only shapes are wanted, so that a stateful layer may start from zeros.
     is_survey: bool = False
+    # Before Keras 3.16, an RNN read its input's mask even with an initial state, and handed it on.
+    # The repairs see to that for every mask but those that the user's own layers make.
+    has_old_masks: bool = False
     # The shape and the type of each input, also of those that `--set` fixes.
     fed: dict[str, tuple[Shape, str]] = field(default_factory=dict)
     outputs: dict[Node, list[Masked]] = field(default_factory=dict)
@@ -99,8 +103,9 @@ class Trace:
         args, keywords = mapped([list(args), keywords], Masked, lambda each: each.tensor)
         if not layer.is_operation and site.dtype:
             args = mapped(args, Tensor, lambda x: site.floats(x) if x.is_float else x)
+        is_old_rnn = self.has_old_masks and is_recurrent(layer)
         for key, mask in masks.items():
-            is_passed = key != "mask" or has_one_argument
+            is_passed = key != "mask" or has_one_argument or is_old_rnn
             if is_passed and key in lowering.schema and not leaves(keywords.get(key), Tensor):
                 keywords[key] = mask
         try:
@@ -111,7 +116,11 @@ class Trace:
             raise Misfit(f"cannot take {shapes}: {why}") from error
         mask = masks.get("mask") if lowering.keeps_mask else None
         results = result if isinstance(result, list) else [result]
-        return [each if isinstance(each, Masked) else Masked(each, mask) for each in results]
+        outputs = [each if isinstance(each, Masked) else Masked(each, mask) for each in results]
+        if self.has_old_masks:
+            for port in range(_sequence_count(layer)):
+                outputs[port] = Masked(outputs[port].tensor, masks.get("mask"))
+        return outputs
 
     def _fed(self, feed: Feed, shape: Shape, dtype: str) -> Tensor:
         """Return the tensor for an input: a graph input, or the constant that `--set` gave it."""
@@ -172,6 +181,13 @@ def output_at(known: Mapping[Node, list[Masked]], value: Value) -> Masked:
     if value.port >= len(outputs):
         raise Misfit(f"needs output {value.port} of {value.node.name}, which has {len(outputs)}")
     return outputs[value.port]
+
+
+def _sequence_count(layer: Layer) -> int:
+    """Return how many of a layer's first outputs have an entry for each step of its input."""
+    if is_recurrent(layer) and steering(layer).config.get("return_sequences"):
+        return output_count(layer)[0]
+    return int(layer.op == "TimeDistributed")
 
 
 def _masks(lowering: Lowering, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -128,7 +128,7 @@ def _kernel(
     grids = np.indices((*outputs, *patch), sparse=True)
     positions, offsets = grids[is_first:][:rank], grids[rank + 1 + is_first :][:rank]
     read = [place[at, to] for place, at, to in zip(places, positions, offsets, strict=True)]
-    inside = reduce(np.logical_and, ((0 <= i) & (i < n) for i, n in zip(read, sides, strict=True)))
+    inside = reduce(np.logical_and, ((i >= 0) & (i < n) for i, n in zip(read, sides, strict=True)))
     inside = np.broadcast_to(inside, (*outputs, *patch))
     shape = (*sizes, *patch, filters)
 

@@ -7,9 +7,7 @@ from typing import NamedTuple
 from modelfix.core.graph import Graph, Node, Value
 from modelfix.formats.keras.graph.editing import Draft
 from modelfix.formats.keras.graph.records import Layer, call_of, layer_of, leaves, network_of
-from modelfix.formats.keras.graph.release import Release
-from modelfix.formats.keras.graph.roles import is_custom
-from modelfix.formats.keras.transforms.recurrence import (
+from modelfix.formats.keras.graph.recurrence import (
     is_recurrent,
     is_stateful,
     output_count,
@@ -17,6 +15,8 @@ from modelfix.formats.keras.transforms.recurrence import (
     starts_with_state,
     steering,
 )
+from modelfix.formats.keras.graph.release import Release
+from modelfix.formats.keras.graph.roles import is_custom
 
 _ALWAYS_KEEP = re.compile(
     r"Activation|ActivityRegularization|Dense|(Alpha|Gaussian)?Dropout|SpatialDropout\dD|ELU"

@@ -9,7 +9,7 @@ from modelfix.core.options import Options
 from modelfix.formats.keras.graph.editing import Draft, rewrite
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.records import Layer, call_of, layer_of, leaves
-from modelfix.formats.keras.transforms.recurrence import (
+from modelfix.formats.keras.graph.recurrence import (
     is_recurrent,
     is_stateful,
     output_count,

@@ -8,7 +8,7 @@ from modelfix.core.options import Options
 from modelfix.formats.keras.graph.editing import Draft, rewrite
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.records import layer_of
-from modelfix.formats.keras.transforms.recurrence import is_stateful, output_count, steering
+from modelfix.formats.keras.graph.recurrence import is_stateful, output_count, steering
 from modelfix.transforms.steps import step
 
 RULE = Rule(

@@ -186,15 +186,17 @@ def test_a_mask_leaves_a_custom_layer(k):
 
 
 @SLOW
-def test_a_custom_layers_mask_that_keras_2_handed_on_is_a_mismatch():
+def test_keras_2_handed_a_custom_layers_mask_on():
     code = own(tf_keras)
 
     def build(layers, ids):
-        return layers.GRU(2)(layers.GRU(2, return_sequences=True)(code.Positions()(ids)))
+        x, state = layers.GRU(2, return_sequences=True, return_state=True)(code.Positions()(ids))
+        y = layers.Bidirectional(layers.LSTM(2, return_sequences=True))(x)
+        y = layers.TimeDistributed(layers.Dense(3))(y)
+        return [layers.GRU(2)(y, initial_state=state), layers.GlobalAveragePooling1D()(y)]
 
-    path = saved(model_of(tf_keras, build, np.ones((2, 4), "int32")), "model.h5")
-    report = repair(path, custom_objects="own.py", validate=True)
-    assert (report.verdict, "mismatch" in rules(report)) == ("failed", True)
+    ids = np.array([[1, 2, 3, 4], [2, 1, 0, 0]], "int32")
+    verified(tf_keras, build, ids)
 
 
 @SLOW

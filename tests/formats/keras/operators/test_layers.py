@@ -300,13 +300,49 @@ def test_float64_stays_float64(k):
 
 @SLOW
 @BOTH
-def test_text_and_hashing(k):
+def test_text_vectorization(k):
     def build(layers, text):
         vectorizer = layers.TextVectorization(output_sequence_length=3)
         vectorizer.adapt(["a b", "b c"])
         return vectorizer(text)
 
     check(k, build, np.array([["B a!"], ["zz c a b"]], object), file="model.keras")
+
+
+@SLOW
+@BOTH
+@pytest.mark.parametrize("dtype", ["int64", object])
+def test_hashing(k, dtype):
+    def makers(layers):
+        yield layers.Hashing(7)
+        yield layers.Hashing(5, mask_value=0 if dtype == "int64" else "")
+        yield layers.Hashing(4, output_mode="count")
+
+    words = [["", "été", "a" * 40], ["b", "b", "0"]]
+    values = np.array([[0, -3, 10**12], [4, 4, 17]] if dtype == "int64" else words, dtype)
+    each_on(k, makers, values, file="model.keras")
+
+
+@SLOW
+@BOTH
+def test_hashed_crossing(k):
+    ids, words = np.array([[0], [7], [-12]], "int64"), np.array([["a"], [""], ["été"]], object)
+    each_on(k, lambda layers: [layers.HashedCrossing(11)], ids, words, file="model.keras")
+
+
+@SLOW
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        ("ContrastLimitedAdaptiveHistogramEqualization", {"tile_grid_size": (2, 2)}),
+        ("RandomCrop", {"height": 4, "width": 6}),
+        ("MaxNumBoundingBoxes", {"max_number": 2}),
+        ("TernaryDense", {"units": 2}),
+    ],
+)
+def test_a_rare_layer_of_keras_3_on_images(kind, arguments):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3)).astype("float32")
+    check(keras, lambda layers, x: getattr(layers, kind)(**arguments)(x), pixels)
 
 
 @SLOW

@@ -83,6 +83,15 @@ def test_hashing_text_of_every_length():
     check(lambda x: strings.to_hash_bucket_fast(x, 2**62 + 1), texts, also=OTHERS)
 
 
+@pytest.mark.parametrize("buckets", [0, 1009])
+def test_crossing_integers(buckets):
+    def build(a, b):
+        crossed = tf.sparse.cross_hashed([a, b, a[:, :1]], buckets, hash_key=buckets or None)
+        return crossed.indices, crossed.values, crossed.dense_shape
+
+    check(build, np.int64([[0, -1], [2**63 - 1, 7]]), np.int64([[1, 2, 3], [-(2**63), 5, 6]]))
+
+
 def test_one_bucket_needs_no_hash():
     def build(x):
         return strings.to_hash_bucket(x, 1), strings.to_hash_bucket_strong(x, 1, [1, 2])

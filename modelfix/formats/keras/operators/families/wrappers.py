@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from modelfix.export.functions import concat, flip
 from modelfix.export.tensor import Tensor
-from modelfix.formats.keras.graph.records import Layer
+from modelfix.formats.keras.graph.recurrence import state_count
 from modelfix.formats.keras.operators.registry import Masked, lowers
 from modelfix.formats.keras.operators.sequences import over_time, sequence_and_states
 from modelfix.formats.keras.operators.site import Site
@@ -18,12 +18,6 @@ def time_distributed(site: Site, x: Tensor, *, mask: Any = None) -> list[Tensor]
     inner_mask = merged(mask) if mask and mask.rank > 2 else None
     outputs = site.inner("layer", Masked(merged(x), inner_mask))
     return [y.reshape((*x.shape[:2], *y.shape[1:])) for y, _ in outputs]
-
-
-def _state_count(layer: Layer) -> int:
-    if layer.inner:
-        return sum(map(_state_count, layer.inner.values()))
-    return 2 if "LSTM" in layer.class_name else 1
 
 
 @lowers("Bidirectional")
@@ -40,7 +34,7 @@ def bidirectional(
 ) -> list[Masked]:
     x, starts, mask = sequence_and_states(sequences, initial_state, mask)
     forward = site.layer.inner["layer"]
-    count, is_sequence = _state_count(forward), bool(forward.config.get("return_sequences"))
+    count, is_sequence = state_count(forward), bool(forward.config.get("return_sequences"))
     shared: dict[str, Any] = {"zero_output_for_mask": is_sequence and not repeats_masked_output}
     shared |= {"masked_start": masked_start} if masked_start else {}
     outputs, states = [], []
@@ -54,7 +48,7 @@ def bidirectional(
             kept_state=kept_state[own],
         )
         outputs.append(y.tensor)
-        states += ends[: _state_count(site.layer.inner[key])]
+        states += ends[: state_count(site.layer.inner[key])]
     if is_sequence:
         outputs[1] = flip(outputs[1], [0 if forward.config.get("time_major") else 1])
     one, other = outputs
@@ -88,13 +82,13 @@ def stacked_cells(
         time = [0 if keywords.get("time_major") else 1]
         x, mask = flip(x, time), mask and flip(mask, time)
     for key, cell in site.layer.inner.items():
-        own = slice(len(states), len(states) + _state_count(cell))
+        own = slice(len(states), len(states) + state_count(cell))
         changes = {"mask": mask, "go_backwards": False, "return_state": True}
         if int(key) + 1 < len(site.layer.inner):
             changes["return_sequences"] = True
         y, *ends = site.inner(key, x, starts[own], **keywords | changes | {"kept_state": kept[own]})
         x = y.tensor
-        states += ends[: _state_count(cell)]
+        states += ends[: state_count(cell)]
     return [
         Masked(x),
         *(states if keywords.get("return_state") else ()),

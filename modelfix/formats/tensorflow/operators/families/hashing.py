@@ -5,21 +5,24 @@ ONNX cannot read the bytes of a text. They are found by splitting it at every by
 
 from collections.abc import Callable
 from functools import reduce as fold
+from typing import Literal
 
 from modelfix.core.graph import Node
 from modelfix.export.builder import Builder
-from modelfix.export.functions import gather, pad, repeat, where
+from modelfix.export.functions import arange, gather, pad, repeat, stack, where
 from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.tensorflow.graph.nodes import type_of
 from modelfix.formats.tensorflow.graph.variables import source_of
 from modelfix.formats.tensorflow.operators import rows
 from modelfix.formats.tensorflow.operators.families.text import END, cut, owners_of
 from modelfix.formats.tensorflow.operators.registry import lowers
+from modelfix.formats.tensorflow.operators.values import from_dims
 
 # Returns the eight bytes from an offset in each text, as a little-endian number.
 Fetch = Callable[[Tensor | int], Tensor]
 
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+_JOINING = 0xC6A4A7935BD1E995
 _SEED = 81
 _BLOCK = 64
 # Sample inputs that a table is unlikely to hold, of the lengths that have their own formulas.
@@ -44,6 +47,46 @@ def hash_bucket(onnx: Builder, x: Tensor, *, node: Node, num_buckets: int) -> Te
     onnx.looked_up(x, _OTHER_NUMBERS if is_number else _OTHER_WORDS)
     if num_buckets == 1:
         return one_bucket(onnx, x, num_buckets=1)
+    return _of_texts(x, is_number).combine("Mod", num_buckets).cast("int64")
+
+
+@lowers("SparseCross", ignores=("internal_type", "out_type"))
+def hashed_cross(
+    onnx: Builder,
+    indices: list[Tensor],
+    values: list[Tensor],
+    shapes: list[Tensor],
+    columns: list[Tensor],
+    *,
+    hashed_output: Literal[True],
+    num_buckets: int,
+    hash_key: int,
+) -> list[Tensor]:
+    """Dense inputs only."""
+    if indices:
+        raise Unsupported("a cross of sparse tensors is not exported")
+    onnx.needs_opset(18, "hashing")
+    batch = columns[0].shape[0]
+    crossed = onnx.constant(hash_key % 2**64, "uint64").expand((batch, 1))
+    for column in columns:
+        is_text = column.dtype == "str"
+        onnx.looked_up(column, _OTHER_WORDS if is_text else _OTHER_NUMBERS)
+        features = _of_texts(column, is_number=False) if is_text else column.cast("uint64")
+        pairs = _joined(crossed.unsqueeze(2), features.unsqueeze(1))
+        crossed = pairs.reshape((batch, crossed.shape[1] * column.shape[1]))
+    points = stack(rows.unravel(arange(onnx, crossed.count), crossed.shape), 1)
+    buckets = crossed.flatten().combine("Mod", num_buckets or 2**63 - 1).cast("int64")
+    return [points, buckets, from_dims(onnx, crossed.shape)]
+
+
+def _joined(first: Tensor, second: Tensor) -> Tensor:
+    """Return one fingerprint for two, as TensorFlow's FingerprintCat64 does."""
+    mixed = _xor(_xor(first, first.like(_JOINING)), _stirred(second * _JOINING) * _JOINING)
+    return _stirred(_stirred(mixed * _JOINING) * _JOINING)
+
+
+def _of_texts(x: Tensor, is_number: bool) -> Tensor:
+    """Return each text's fingerprint. `is_number` says that all are decimal integers."""
     _, followers = cut(x.flatten(), b"-0123456789" if is_number else _UTF_8_BYTES)
     owners, letters = rows.compress(~followers.equals(END), owners_of(followers), followers)
     lengths = rows.counts(owners, x.count)
@@ -56,7 +99,7 @@ def hash_bucket(onnx: Builder, x: Tensor, *, node: Node, num_buckets: int) -> Te
         # Every formula runs on every text, so an offset may lie outside it.
         return gather(words, (starts + offset).clip(0, total))
 
-    return _fingerprint(fetch, lengths).combine("Mod", num_buckets).cast("int64").reshape(x.shape)
+    return _fingerprint(fetch, lengths).reshape(x.shape)
 
 
 def _shifted(x: Tensor, bits: int, direction: str = "RIGHT") -> Tensor:
