@@ -64,6 +64,8 @@ class Domain:
     is_length: bool = False
     longest: list[Limit] = field(default_factory=list)
     thresholds: set[float] = field(default_factory=set)
+    # The values that it is tested to be equal to, as the one that marks padding is.
+    markers: set[float] = field(default_factory=set)
     # The columns that are tested for NaN or for infinity, by the testing operator. None is all.
     tests: dict[str, Columns] = field(default_factory=dict)
     acts_as_mask: bool = False
@@ -263,6 +265,8 @@ class _Reader:
             # x > c and x <= c turn between c and c + 1. The other two turn between c - 1 and c.
             turns_above = (op in ("Greater", "LessOrEqual")) == (slot == 0)
             self._note_threshold(carrier, values, 0 if op == "Equal" else 1 if turns_above else -1)
+            if op == "Equal" and values.size == carrier.offset.size == 1:
+                domain.markers.add((values.item() - carrier.offset.item()) / carrier.scale)
             if op == "Equal" and values.size == 1 and values.item() in (0, 1):
                 self._note_condition(carrier, node.output[0], true_at=values.item())
             elif (op, slot) in (("Greater", 0), ("Less", 1)) and not values.any():

@@ -51,6 +51,8 @@ PACKED = Kind("packed")
 FOUND = Kind("found")
 
 MASKS = tuple(map(Kind, ("left", "empty row", "full", "holes", "right")))
+# The kinds that fill some steps of a sequence with their number, and the mask of each.
+PADDINGS = {f"padded {name}": Kind(name) for name in ("right", "holes", "left")}
 _PACKED_ROWS = (PIXELS, FAINT, WIDE, NORMAL)
 _PATCHES_A_SIDE = 4
 
@@ -93,3 +95,10 @@ def draw_mask(kind: Kind, shape: tuple[int, ...], random: np.random.Generator) -
     lengths.flat[0] = size
     lengths.flat[-1] = 0 if kind.name == "empty row" else (size + 1) // 2
     return np.asarray((places[::-1] if kind.name == "left" else places) < lengths)
+
+
+def pad_steps(values: NDArray[Any], kind: Kind, random: np.random.Generator) -> NDArray[Any]:
+    """Return sequences with padding. From three axes on, the last is that of a step's features."""
+    steps = values.shape[:-1] if values.ndim > 2 else values.shape
+    is_kept = draw_mask(PADDINGS[kind.name], steps, random)
+    return np.where(is_kept[..., None] if values.ndim > 2 else is_kept, values, kind.numbers[0])

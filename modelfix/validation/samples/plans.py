@@ -21,6 +21,7 @@ BUDGET = 1e10
 # The samples of rank 0 have a budget of their own, so many times as large.
 FIRST_RANK_FACTOR = 4
 _MOST_CONSTANTS = 6
+_MOST_MARKERS = 2
 _MOST_SWEEPS = 64
 _LARGEST_HASHED = 2**31 - 1
 
@@ -190,6 +191,11 @@ class Planner:
             numbers = [x for x in numbers if x not in outside]
         if numbers:
             yield 0, Kind("among", tuple(numbers))
+        markers = [x for x in numbers if x in domain.markers]
+        # Several are the categories of a feature, and no padding.
+        if len(markers) <= _MOST_MARKERS and len(self._base[place].shape) > 1:
+            for marker, (rank, name) in product(markers, enumerate(kinds.PADDINGS)):
+                yield rank // 2, Kind(name, (marker,))
         for number in numbers[:: math.ceil(len(numbers) / _MOST_CONSTANTS) or 1]:
             yield 2, Kind("equal", (number,))
             if role == "float":

@@ -21,11 +21,13 @@ from modelfix.validation.samples.kinds import (
     FEW,
     MASKS,
     NORMAL,
+    PADDINGS,
     TEXTS,
     UNIT,
     Kind,
     draw_floats,
     draw_mask,
+    pad_steps,
 )
 
 Inputs = Sequence[SampleInput]
@@ -103,12 +105,17 @@ class Sampler:
         ]
 
     def jittered(self, values: Arrays) -> Arrays:
-        """Return the sample with its last bits changed, which changes every rounding after them."""
-        ways = (self.random.choice([-np.inf, np.inf], x.shape) for x in values)
-        return [
-            np.asarray(np.nextafter(x, way.astype(x.dtype))) if place in self.floats else x
-            for place, (x, way) in enumerate(zip(values, ways, strict=True))
-        ]
+        """Return the sample with its last bits changed, which changes every rounding after them.
+
+        A value that marks padding stays, since the least change would make it data.
+        """
+        shaken = [*values]
+        for place, x in enumerate(values):
+            way = self.random.choice([-np.inf, np.inf], x.shape)
+            if place in self.floats:
+                is_marker = np.isin(x, np.array([*self.domains[place].markers], x.dtype))
+                shaken[place] = np.where(is_marker, x, np.nextafter(x, way.astype(x.dtype)))
+        return shaken
 
     def bounds(self, inputs: Inputs, place: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the lowest and the highest valid index for each column of an input.
@@ -175,6 +182,8 @@ class Sampler:
             return random.integers(int(own.numbers[0]), int(own.numbers[1]), shape, endpoint=True)
         if own and own in MASKS and role != "mask":
             return draw_mask(own, shape, random)
+        if own and own.name in PADDINGS:
+            return pad_steps(self._usual(recipe, place, recipe.spread), own, random)
         values = self._usual(recipe, place, own or recipe.spread)
         if own and own.name == "among":
             return _mixed(values, np.array(own.numbers), random.random(shape) < 0.5, random)

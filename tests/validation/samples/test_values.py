@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.onnx_support import failure
 from tests.support import normal
 from tests.validation.support import PLACES, ROWS, WORDS, compared, trigger
 
@@ -51,6 +52,17 @@ def test_nan_is_expected_behind_a_scaler_too():
     source, spread = scaled + "c = IsNaN(d)  y = Where(c, nought, d)", abs(normal(6)) + 1
     report = compared(ROWS, source, scaled + "y = Identity(d)", spread=spread)
     assert trigger(report) == "when x holds NaN"
+
+
+@pytest.mark.parametrize("padding", [0.0, -7.0])
+def test_whole_steps_of_padding(padding):
+    """The export reverses the mask, which shows only if some steps are padding and others not."""
+    signature = "(float[N, T, 40] x) => (float[N, T, 40] y)"
+    mask = "e = Equal(x, k)  f = Cast<to=1>(e)  m = ReduceMin<axes=[2]>(f) "
+    export = mask + "r = Slice(m, last, first, axis1, last)  y = Add(x, r)"
+    ends = {"last": [-1], "first": [-(2**62)]}
+    report = compared(signature, mask + "y = Add(x, m)", export, k=padding, **ends)
+    assert failure(report, "mismatch")
 
 
 def test_each_switch_on_its_own():
