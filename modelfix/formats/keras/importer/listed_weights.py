@@ -5,7 +5,8 @@ the orders in which different releases list a nested model's arrays.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from itertools import combinations, islice
 from typing import NamedTuple
 
 from modelfix.core import limits
@@ -20,6 +21,7 @@ from modelfix.formats.keras.importer.keyed_weights import snake_case
 _ADVICE = "If the weights are of another version of the network, pass its own with --params"
 # What other releases call an array, by the end of its role's name.
 _OTHER_NAMES = {"kernel": "depthwise_kernel", "vector_u": "sn_u", "alphas": "alpha"}
+_MOST_FREEZINGS = 256
 
 
 class _Place(NamedTuple):
@@ -28,6 +30,8 @@ class _Place(NamedTuple):
     layer: Layer
     role: str
     is_trainable: bool
+    # The layer itself, and the wrappers around it. Any of them may have named the array.
+    namers: tuple[Layer, ...] = ()
 
 
 def bind_listed(root: Layer, store: Hdf5, major: int) -> list[KerasWeight]:
@@ -113,15 +117,35 @@ def _custom_in(layer: Layer, major: int) -> list[Layer]:
     return [custom for part in _parts(layer) for custom in _custom_in(part, major)]
 
 
-def _places(layer: Layer, major: int, heeds_flags: bool = True) -> list[_Place]:
-    """Return the arrays of a layer and its parts, in Keras's order: the trainable ones first."""
+def _places(layer: Layer, major: int, frozen: Container[Layer] | None = ()) -> list[_Place]:
+    """Return the arrays of a layer and its parts, in Keras's order: the trainable ones first.
+
+    The `frozen` layers count as not trainable, besides those that say so. With None, none does.
+    """
     roles = [] if is_custom(layer, major) else roles_of(layer, major) or []
     places = [_Place(layer, *role) for role in roles]
-    places += [place for part in _parts(layer) for place in _places(part, major, heeds_flags)]
+    places += [place for part in _parts(layer) for place in _places(part, major, frozen)]
+    if not layer.is_model:
+        places = [place._replace(namers=(*place.namers, layer)) for place in places]
     places.sort(key=lambda place: not place.is_trainable)
-    if heeds_flags and not layer.config.get("trainable", True):
+    if frozen is not None and (layer in frozen or not layer.config.get("trainable", True)):
         return [place._replace(is_trainable=False) for place in places]
     return places
+
+
+def _orders(layer: Layer, major: int) -> Iterator[list[_Place]]:
+    """Yield the orders in which a release may have listed a layer's arrays, the usual one first."""
+    yield _places(layer, major)
+    yield _layer_by_layer(layer, major)
+    yield _places(layer, major, None)
+    # Keras up to 2.3 did not record that a whole model was frozen.
+    models = [each for each in _all_parts(layer) if each.is_model and _places(each, major)]
+    choices = (each for n in range(len(models)) for each in combinations(models, n + 1))
+    yield from (_places(layer, major, frozen) for frozen in islice(choices, _MOST_FREEZINGS))
+
+
+def _all_parts(layer: Layer) -> list[Layer]:
+    return [each for part in _parts(layer) for each in (part, *_all_parts(part))]
 
 
 def _layer_by_layer(layer: Layer, major: int) -> list[_Place]:
@@ -131,20 +155,25 @@ def _layer_by_layer(layer: Layer, major: int) -> list[_Place]:
 
 def _bind(layer: Layer, arrays: list[KerasWeight], major: int, file: str) -> Iterator[Finding]:
     """Give a top-level layer, and all that it holds, the arrays of its group."""
-    orders = [_places(layer, major), _layer_by_layer(layer, major), _places(layer, major, False)]
-    for custom, own in _customs_arrays(layer, arrays, orders[0], major).items():
+    places = _places(layer, major)
+    for custom, own in _customs_arrays(layer, arrays, places, major).items():
         custom.weights = {str(index): array for index, array in enumerate(own)}
         arrays = [array for array in arrays if array not in own]
-    if len(arrays) != len(orders[0]):
-        roles = listed([place.role for place in orders[0]])
+    if len(arrays) != len(places):
+        roles = listed([place.role for place in places])
         message = (
             f"{file} has {counted(len(arrays), 'array')} for {_name(layer)} "
-            f"({layer.class_name}), which needs {len(orders[0]):,}: {roles}\n{_ADVICE}"
+            f"({layer.class_name}), which needs {len(places):,}: {roles}\n{_ADVICE}"
         )
-        rule = MISSING_WEIGHTS if len(arrays) < len(orders[0]) else WRONG_WEIGHT_SHAPE
+        rule = MISSING_WEIGHTS if len(arrays) < len(places) else WRONG_WEIGHT_SHAPE
         yield rule.unfixed(message, [_name(layer)])
         return
-    order = max(orders, key=lambda each: _agreement(each, arrays))
+    order, best = places, (-1, False)
+    for each in _orders(layer, major):
+        if (agreement := _agreement(each, arrays)) > best:
+            order, best = each, agreement
+        if best == (len(arrays), True):
+            break
     by_layer: dict[Layer, dict[str, KerasWeight]] = {}
     for place, array in zip(order, arrays, strict=True):
         by_layer.setdefault(place.layer, {})[place.role] = array
@@ -193,7 +222,7 @@ def _agreement(order: Sequence[_Place], arrays: Sequence[KerasWeight]) -> tuple[
     """
     pairs = list(zip(order, arrays, strict=True))
     ends = sum(_is_called(array, place.role) for place, array in pairs)
-    return ends, all(_is_in_scope(array, _name(place.layer)) for place, array in pairs)
+    return ends, all(_is_in_scope(array, place) for place, array in pairs)
 
 
 def _is_called(array: KerasWeight, role: str) -> bool:
@@ -202,5 +231,5 @@ def _is_called(array: KerasWeight, role: str) -> bool:
     return bool(re.search(rf"(^|[/_])({ends})(_[0-9]+)?(:[0-9]+)?$", array.stored_key))
 
 
-def _is_in_scope(array: KerasWeight, name: str) -> bool:
-    return f"/{name}/" in f"/{array.stored_key}"
+def _is_in_scope(array: KerasWeight, place: _Place) -> bool:
+    return any(f"/{_name(each)}/" in f"/{array.stored_key}" for each in place.namers)

@@ -29,7 +29,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _HINT = re.compile(
     r"name|trainable|dtype|autocast|dynamic|seed|training|batch_(input_)?shape"
     r"|input_(dtype|dim|length|shape)|(.*_)?(initializer|regularizer|constraint|init)"
-    r"|(recurrent_)?dropout|implementation|unroll|unit_forget_bias|use_cudnn|lora_(rank|alpha)"
+    r"|(recurrent_)?dropout|implementation|unit_forget_bias|use_cudnn|lora_(rank|alpha)"
     r"|quantization_config|mask|num_constants"
 )
 

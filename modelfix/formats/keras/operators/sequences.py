@@ -64,6 +64,7 @@ def over_time(
     go_backwards: bool = False,
     stateful: bool = False,
     time_major: bool = False,
+    unroll: bool = False,
     zero_output_for_mask: bool = False,
     masked_start: Literal["zeros", "state"] = "zeros",
     mask: Any = None,
@@ -86,9 +87,11 @@ def over_time(
     if steps:
         before = starts[0] if masked_start == "state" else full(site.onnx, shapes[0], 0, x.dtype)
         y, *ends = _skipping(recurrence, x, starts, steps, before)
+        last = _last_step(y)
         if zero_output_for_mask:
-            y = where(_widened(steps, y), y, 0)
-        last = y.narrow(0, y.shape[0] - 1, y.shape[0]).squeeze(0)
+            last = where(_last_step(_widened(steps, y)), last, 0)
+            # Unrolled, Keras does not reverse the mask with which it zeroes the outputs.
+            y = where(_widened(flip(steps, [0]) if unroll and go_backwards else steps, y), y, 0)
     else:
         y, *ends = recurrence.run(x, starts, None)
         last = ends[0]
@@ -117,6 +120,10 @@ def _start(state: Tensor | OpenInput, shape: Shape, dtype: str) -> Tensor:
     tensor = state.of(shape, dtype) if isinstance(state, OpenInput) else state.cast(dtype)
     tensor.onnx.same_shape(tensor.shape, shape)
     return tensor
+
+
+def _last_step(x: Tensor) -> Tensor:
+    return x.narrow(0, x.shape[0] - 1, x.shape[0]).squeeze(0)
 
 
 def _widened(by_step: Tensor, like: Tensor) -> Tensor:

@@ -152,7 +152,16 @@ def _stand_ins(original: Original, keras: Any, custom: Mapping[str, Any]) -> dic
         def from_config(cls, config: Facts) -> Any:
             return cls(**with_functions(config, "mode") if STORED + "name" in config else config)
 
+    # Keras calls a layer while it builds the model, where a mask of another shape would fail.
+    class Softmax(keras.layers.Softmax):  # type: ignore[misc]
+        def call(self, inputs: Any, mask: Any = None) -> Any:
+            if mask is not None:
+                original.note("gave Softmax no mask, as its release did")
+            return super().call(inputs)
+
+    own = {"Lambda": Lambda, "Merge": Merge}
+    own |= {"Softmax": Softmax} if original.version < (2, 4) else {}
     # Keras 2 stored a function of TensorFlow that served as an activation by its bare name.
     activations = {"relu6": tf.nn.relu6, "softmax_v2": tf.nn.softmax}
     activations["log_softmax_v2"] = tf.nn.log_softmax
-    return {**old_layers.OLD_LAYERS, **activations, "Lambda": Lambda, "Merge": Merge}
+    return {**old_layers.OLD_LAYERS, **activations, **own}

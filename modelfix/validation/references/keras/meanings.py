@@ -44,8 +44,6 @@ def restore_meanings(original: Original, model: Any, keras: Any) -> None:
             _resize_as_written(original, layer)
         elif kind == "Bidirectional" and layer.return_sequences:
             _mask_as_written(original, layer)
-        elif kind == "Softmax" and original.version < (2, 4):
-            _ignore_mask(original, layer)
         elif kind == "TimeDistributed" and _may_lose_mask(original, layer):
             raise ChildError(f"{layer.name}: its release lost the mask if it knew the batch size")
         elif kind == "TimeDistributed" and original.version < (2, 2):

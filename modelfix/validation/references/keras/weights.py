@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ FLIPPED = {f"Conv{rank}D{kind}": 1 for rank in "123" for kind in ("", "Transpose
 FLIPPED["ConvLSTM2D"] = 2
 # Keras 1 did not record the axes that these share a weight along.
 BROADCAST = ("PReLU", "ParametricSoftplus", "SReLU")
+MOST_FREEZINGS = 256
 
 # A layer, and the variable that one stored array goes into.
 Slot = tuple[Any, Any]
@@ -62,7 +64,8 @@ def _fill(original: Original, part: Part, stored: Facts) -> None:
     if not orders:
         raise ChildError(f"{name_of(part[0])} does not take the {len(stored)} stored arrays")
     fits = _is_named_after_layers if original.has_keras1_arrays else _fits
-    order = next((each for each in orders if fits(each, stored)), orders[0])
+    orders = [each for each in orders if fits(each, stored)] or orders[:1]
+    order = next((each for each in orders if _is_scoped_by(part, each, stored)), orders[0])
     arrays = defaultdict(list)
     for (layer, _), dataset in zip(order, stored.values(), strict=True):
         arrays[layer].append(np.asarray(dataset))
@@ -94,19 +97,31 @@ def _orders(original: Original, part: Part) -> Iterator[list[Slot]]:
             first, second = ([(layer, v) for v in each] * count for each in lists)
             return first, second
         first, second = ([slot for half in halves for slot in half[n]] for n in (0, 1))
-        return (first, second) if layer.trainable and layer is not frozen else ([], first + second)
+        return (first, second) if layer.trainable and layer not in frozen else ([], first + second)
 
     inside = [*all_parts(*part)]
-    for frozen in [None, *(layer for entry, layer in inside[1:] if entry["class_name"] in MODELS)]:
+    models = [x for entry, x in inside[1:] if entry["class_name"] in MODELS and x.trainable_weights]
+    choices = (each for count in range(len(models) + 1) for each in combinations(models, count))
+    for frozen in islice(choices, MOST_FREEZINGS):
         yield [slot for half in split(*part, frozen) for slot in half]
     leaves = (each for each in inside if not parts_of(*each))
-    yield [slot for leaf in leaves for half in split(*leaf, None) for slot in half]
+    yield [slot for leaf in leaves for half in split(*leaf, ()) for slot in half]
 
 
 def _is_named_after_layers(order: list[Slot], stored: Facts) -> bool:
     """Keras 1 began an array's name with that of its layer."""
     pairs = zip(order, stored, strict=True)
     return all(name.startswith(f"{layer.name}_") for (layer, _), name in pairs)
+
+
+def _is_scoped_by(part: Part, order: list[Slot], stored: Facts) -> bool:
+    """Return whether each array's scope names its layer, or the wrapper that built that."""
+    names = {layer: {name_of(entry)} for entry, layer in all_parts(*part)}
+    for entry, layer in all_parts(*part):
+        for _, inner in parts_of(entry, layer) if entry["class_name"] not in MODELS else ():
+            names[inner] |= names[layer]
+    pairs = zip(order, stored, strict=True)
+    return all(names[layer] & {*key.split("/")[:-1]} for (layer, _), key in pairs)
 
 
 def _fits(order: list[Slot], stored: Facts) -> bool:

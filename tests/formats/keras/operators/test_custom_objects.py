@@ -11,7 +11,7 @@ import tf_keras
 
 import modelfix
 from tests.formats.keras.harness import BOTH, check, floats, model_of, padded, saved
-from tests.support import refusal, repair, rules
+from tests.support import refusal, repair
 
 pytestmark = pytest.mark.usefixtures("in_one_process")
 

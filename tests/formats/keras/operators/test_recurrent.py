@@ -46,6 +46,20 @@ def test_rnns_become_onnxs_own_operators(k):
 
 
 @BOTH_WHEN_SLOW
+def test_an_unrolled_rnn_zeroes_its_backward_outputs_by_the_forward_mask(k):
+    def build(layers, x):
+        x, how = layers.Masking()(x), {"unroll": True, "return_sequences": True}
+        backwards = {"go_backwards": True, "zero_output_for_mask": True}
+        return [
+            layers.Bidirectional(layers.SimpleRNN(2, **how))(x),
+            layers.GRU(2, **how, **backwards)(x),
+            layers.RNN([layers.GRUCell(2), layers.SimpleRNNCell(2)], **how, **backwards)(x),
+        ]
+
+    check(k, build, padded())
+
+
+@BOTH_WHEN_SLOW
 @KINDS
 def test_masked_steps(k, kind):
     def build(layers, x):

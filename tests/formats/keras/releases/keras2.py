@@ -249,6 +249,15 @@ def nested_and_frozen(k, nn, x):
     return nn.Dense(2)(inner(x))
 
 
+@case(STANDALONE + TF_KERAS, STEPS)
+def frozen_within_a_nested_model(k, nn, x):
+    """All the arrays have one shape, and Keras 2.2.4 records no model as frozen."""
+    models = [k.models.Sequential([nn.Dense(4, input_shape=(7, 4))]) for _ in range(3)]
+    models[0].trainable = models[2].trainable = False
+    start = nn.Input((7, 4))
+    return k.models.Model(start, chain(start, *models, nn.TimeDistributed(nn.Dense(4))))(x)
+
+
 @case(FROM_KERAS2, ROWS)
 def batch_statistics_in_predict(k, nn, x):
     return nn.BatchNormalization()(x, training=True)

@@ -7,6 +7,7 @@ from tests.formats.keras.releases.cases import (
     FROM_KERAS2,
     KERAS1,
     KERAS2,
+    STANDALONE,
     TF1,
     TF2,
     TF_KERAS,
@@ -142,6 +143,17 @@ def masked_words_of_sentences(k, nn, x):
 @case(KERAS2 + TF1, padded())
 def softmax_that_ignores_masks(k, nn, x):
     return chain(x, nn.Masking(), nn.Dense(6), nn.Softmax(), nn.SimpleRNN(2))
+
+
+@case(STANDALONE + TF1, padded())
+def softmax_of_another_size_than_the_mask(k, nn, x):
+    return chain(x, nn.Masking(), nn.Dense(4), nn.Softmax())
+
+
+@case(TF_KERAS, padded())
+def masked_and_unrolled(k, nn, x):
+    rnn = nn.SimpleRNN(2, return_sequences=True, unroll=True)
+    return chain(x, nn.Masking(), nn.Bidirectional(rnn))
 
 
 @case(TF2, ids())

@@ -45,6 +45,7 @@ MORE_WEIGHTS = {
     "keras2-tensorflow/cudnn": -2 * 4 * 3,
     "keras2-tensorflow/nested_and_frozen": 36,
     "keras2-theano/nested_and_frozen": 36,
+    "keras2-tensorflow/frozen_within_a_nested_model": 40,
 }
 CASES = [
     pytest.param(name, marks=() if name in SHOWN_BY.values() else pytest.mark.slow)

@@ -78,16 +78,15 @@ def stacked_cells(
 ) -> list[Masked]:
     x, starts, mask = sequence_and_states(sequences, initial_state, keywords.get("mask"))
     kept, states = keywords.get("kept_state") or [], list[Masked]()
-    if keywords.get("go_backwards"):
-        time = [0 if keywords.get("time_major") else 1]
-        x, mask = flip(x, time), mask and flip(mask, time)
     for key, cell in site.layer.inner.items():
         own = slice(len(states), len(states) + state_count(cell))
-        changes = {"mask": mask, "go_backwards": False, "return_state": True}
-        if int(key) + 1 < len(site.layer.inner):
-            changes["return_sequences"] = True
-        y, *ends = site.inner(key, x, starts[own], **keywords | changes | {"kept_state": kept[own]})
+        changes = {"mask": mask, "return_state": True, "kept_state": kept[own]}
+        if is_inner := int(key) + 1 < len(site.layer.inner):
+            changes |= {"return_sequences": True, "zero_output_for_mask": False}
+        y, *ends = site.inner(key, x, starts[own], **keywords | changes)
         x = y.tensor
+        if is_inner and keywords.get("go_backwards"):
+            x = flip(x, [0 if keywords.get("time_major") else 1])
         states += ends[: state_count(cell)]
     return [
         Masked(x),
