@@ -60,9 +60,9 @@ class Exploration:
         self._begin()
         if not evidence.recording and self._effort and self._source_is_loaded():
             base = self._small_inputs()
-            spread = kinds.NORMAL if self._works(kinds.NORMAL) else kinds.UNIT
-            planner = Planner(evidence.reading, evidence.sampler, base, spread)
-            evidence.add([*map(evidence.drawn, planner.recipes(self.cost, self._effort))])
+            self._try_planned(base)
+            if other := self._in_place_of(base):
+                self._try_planned(base := other)
             self._excite(base)
         if (evidence.source or evidence.worst_differences()) and not evidence.failed:
             self._cover()
@@ -118,6 +118,23 @@ class Exploration:
             evidence.reject_all()
             return True
         return False
+
+    def _try_planned(self, base: Inputs) -> None:
+        evidence = self._evidence
+        spread = kinds.NORMAL if self._works(kinds.NORMAL) else kinds.UNIT
+        planner = Planner(evidence.reading, evidence.sampler, base, spread)
+        evidence.add([*map(evidence.drawn, planner.recipes(self.cost, self._effort))])
+
+    def _in_place_of(self, base: Inputs) -> Inputs | None:
+        """Return inputs at sizes that the source took, if it rejected every sample at `base`.
+
+        All the kinds of values are tried at one set of sizes, so none of them has counted then.
+        """
+        evidence, shapes = self._evidence, Recipe(base).shapes
+        at_base = [each for each in evidence.tried if each.recipe.shapes == shapes]
+        if evidence.failed or not at_base or not all(each.source_error for each in at_base):
+            return None
+        return next((each.recipe.inputs for each in evidence.samples if each.want), None)
 
     def _works(self, spread: Kind) -> bool:
         tried = (each for each in self._evidence.samples if each.recipe.spread == spread)

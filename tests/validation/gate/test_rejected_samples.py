@@ -6,6 +6,7 @@ import modelfix
 from tests.real_mxnet import mx
 from tests.support import normal, repair, rules, save
 from tests.tensorflow_support import data, frozen, tf
+from tests.validation.support import ROWS, compared, trigger
 
 pytestmark = pytest.mark.usefixtures("in_one_process")
 
@@ -30,3 +31,9 @@ def test_the_verdict_is_ran_and_the_samples_are_counted(write):
     assert (report.verdict, report.exit_code, rules(report)) == ("ran", 0, ["not-compared"])
     assert report.validation.coverage.dropped > 0
     assert report.validation.coverage.samples == 0
+
+
+def test_values_are_tried_at_a_size_that_the_source_takes():
+    source = "r = Reshape(x, three_rows)  c = IsNaN(r)  y = Where(c, nought, r)"
+    report = compared(ROWS, source, "y = Identity(x)", three_rows=[3, 6])
+    assert trigger(report) == "when x holds NaN"

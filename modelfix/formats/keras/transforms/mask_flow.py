@@ -151,6 +151,8 @@ class Flow:
 
     def _time_distributed(self, draft: Draft, mask: Mask) -> Mask:
         inner, version = draft.old.inner["layer"], self._release.version
+        if version < (2, 4) and inner.op == "Softmax":
+            self._reads(draft.node, [mask], differs=True)
         if version < (2, 2):
             # The inner layer got no mask, and the one that it made was dropped.
             self._reads(draft.node, [mask], is_recurrent(inner) or inner.is_model)

@@ -150,6 +150,11 @@ def softmax_of_another_size_than_the_mask(k, nn, x):
     return chain(x, nn.Masking(), nn.Dense(4), nn.Softmax())
 
 
+@case(STANDALONE + TF1, padded())
+def distributed_softmax(k, nn, x):
+    return chain(x, nn.Masking(), nn.TimeDistributed(nn.Softmax()))
+
+
 @case(TF_KERAS, padded())
 def masked_and_unrolled(k, nn, x):
     rnn = nn.SimpleRNN(2, return_sequences=True, unroll=True)

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from modelfix.export.functions import concat, flip
-from modelfix.export.tensor import Tensor
+from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.keras.graph.recurrence import state_count
 from modelfix.formats.keras.operators.registry import Masked, lowers
 from modelfix.formats.keras.operators.sequences import over_time, sequence_and_states
@@ -15,6 +15,8 @@ def time_distributed(site: Site, x: Tensor, *, mask: Any = None) -> list[Tensor]
     def merged(each: Tensor) -> Tensor:
         return each.reshape((each.shape[0] * each.shape[1], *each.shape[2:]))
 
+    if mask and mask.rank == 2 and site.layer.inner["layer"].op == "Softmax":
+        raise Unsupported("Keras applies the examples' masks to the classes of this Softmax")
     inner_mask = merged(mask) if mask and mask.rank > 2 else None
     outputs = site.inner("layer", Masked(merged(x), inner_mask))
     return [y.reshape((*x.shape[:2], *y.shape[1:])) for y, _ in outputs]
