@@ -160,7 +160,8 @@ class Flow:
         if version < (3,) and (made := made_by(inner, draft, draft.args[0])):
             return Mask(made, False)
         if mask.value and (is_recurrent(inner) or inner.op == "GlobalAveragePooling1D"):
-            self._reads(draft.node, [mask], mask=mask.value)
+            differs = repeats_masked_output(inner, self._release)
+            self._reads(draft.node, [mask], differs, mask=mask.value)
             if version < (3,) and not steering(inner).config.get("return_sequences"):
                 return Mask(draft.op("Any", mask.value, axis=-1), False)
         return self._after_rnn(mask)

@@ -1,12 +1,13 @@
 """Give at an RNN's masked steps what the release that wrote it gave."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from modelfix.core.findings import Finding, Rule, listed
 from modelfix.core.graph import Node, Value
 from modelfix.core.options import Options
-from modelfix.formats.keras.graph.editing import Draft, rewrite
+from modelfix.formats.keras.graph.editing import Draft, changed_copy, rewrite
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.records import Layer, call_of, layer_of, leaves
 from modelfix.formats.keras.graph.recurrence import (
@@ -57,14 +58,20 @@ def keep_masked_outputs(model: KerasModel, options: Options) -> Iterator[Finding
         is_pair = node.op == "Bidirectional" and not layer_of(node).legacy
         return is_pair and (repeats(node) or shows_state(node))
 
-    names = rewrite(model, needs_split, _split)
+    def distributes_pair(node: Node) -> bool:
+        if node.op != "TimeDistributed" or call_of(node).kwargs.get("mask") is None:
+            return False
+        return repeats_masked_output(layer_of(node).inner["layer"], release)
+
+    names = rewrite(model, lambda node: needs_split(node) or distributes_pair(node), _split)
     names += rewrite(model, lambda n: shows_state(n) and not layer_of(n).legacy, _with_state)
     if names:
         yield RULE.fixed(f"kept what the masked steps of {listed(names)} gave", names)
 
 
 def _split(draft: Draft) -> list[Value]:
-    wrapper, kwargs = draft.old, draft.kwargs
+    is_distributed, kwargs = draft.old.op == "TimeDistributed", draft.kwargs
+    wrapper = draft.old.inner["layer"] if is_distributed else draft.old
     starts = leaves(kwargs.pop("initial_state", None), Value)
     results, states = [], []
     for label, rnn in zip(("forward", "backward"), wrapper.inner.values(), strict=True):
@@ -72,10 +79,13 @@ def _split(draft: Draft) -> list[Value]:
         rnn.config["trainable"] = all(x.config.get("trainable", True) for x in (wrapper, rnn))
         own, starts = starts[: state_count(rnn)], starts[state_count(rnn) :]
         given: dict[str, Any] = kwargs | ({"initial_state": own} if own else {})
-        results.append(draft.call(rnn, label, draft.args[0], **given))
+        layer = rnn
+        if is_distributed:
+            layer = draft.shared(label, replace(changed_copy(draft.old), inner={"layer": rnn}))
+        results.append(draft.call(layer, label, draft.args[0], **given))
         states += _states(results[-1].node, rnn)
     if wrapper.inner["layer"].config.get("return_sequences"):
-        results[1] = draft.op("Flip", results[1], axis=1)
+        results[1] = draft.op("Flip", results[1], axis=1 + is_distributed)
     if mode := wrapper.config.get("merge_mode", "concat"):
         results = [draft.layer(_MERGES[mode], "merge", results)]
     return [*results, *states]

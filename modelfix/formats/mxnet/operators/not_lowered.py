@@ -12,7 +12,7 @@ REASONS = {
     "it is quantized for intgemm or oneDNN, which MXNet 1.9.1 lacks: export the float model": (
         "_contrib_intgemm_.* _sg_onednn_.*"
     ),
-    "it belongs to an int8 LSTM, which ONNX does not have: export the float model": (
+    "MXNet 1.9.1 cannot run its int8 LSTM on a CPU with VNNI: export the float model": (
         "_contrib_quantize_asym _contrib_quantized_rnn"
     ),
     "it serves training alone": (

@@ -155,6 +155,12 @@ def distributed_softmax(k, nn, x):
     return chain(x, nn.Masking(), nn.TimeDistributed(nn.Softmax()))
 
 
+@case(STANDALONE + TF_KERAS, ids().reshape(5, 2, 3))
+def masked_letters_of_words(k, nn, x):
+    both_ways = nn.Bidirectional(nn.GRU(2, return_sequences=True))
+    return chain(x, *map(nn.TimeDistributed, (nn.Embedding(7, 3, mask_zero=True), both_ways)))
+
+
 @case(TF_KERAS, padded())
 def masked_and_unrolled(k, nn, x):
     rnn = nn.SimpleRNN(2, return_sequences=True, unroll=True)
