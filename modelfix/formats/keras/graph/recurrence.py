@@ -33,12 +33,17 @@ def output_count(layer: Layer) -> tuple[int, int]:
 
 def repeats_masked_output(layer: Layer, release: Release) -> bool:
     """Return whether a masked step of a Bidirectional gave the last output again, and not zeros."""
-    rnn, config = steering(layer), steering(layer).config
+    config = steering(layer).config
     if layer.op != "Bidirectional" or not config.get("return_sequences") or release.major > 2:
         return False
     if not release.is_tf_keras or release.version < (2, 2):
         return True
-    # In TensorFlow 2.0 and 2.1, only the layers that cuDNN could have run did so.
+    return ignores_zeroing(steering(layer), release)
+
+
+def ignores_zeroing(rnn: Layer, release: Release) -> bool:
+    """In TensorFlow 2.0 and 2.1, a layer that cuDNN could run ignored `zero_output_for_mask`."""
+    config = rnn.config
     fits_cudnn = (
         rnn.op in ("LSTM", "GRU")
         and (config.get("activation"), config.get("recurrent_activation")) == ("tanh", "sigmoid")

@@ -39,3 +39,10 @@ class Release:
     def zeroes_masked_bidirectional(self) -> bool:
         """Whether a masked step under Bidirectional gives zeros, and not the last output again."""
         return self.major >= 3 or (self.is_tf_keras and self.tensorflow[:2] not in ((2, 0), (2, 1)))
+
+    @property
+    def has_masked_softmax(self) -> bool:
+        """Whether the Softmax layer reads a mask. TensorFlow 2.3 and 2.4 both write "2.4.0"."""
+        if self.version == (2, 4, 0):
+            return self.tensorflow[:2] != (2, 3)
+        return self.version >= (2, 4)

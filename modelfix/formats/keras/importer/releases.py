@@ -6,7 +6,7 @@ from dataclasses import replace
 from modelfix.core.options import Options
 from modelfix.core.results import Assumption
 from modelfix.formats.keras.graph.model import KerasModel
-from modelfix.formats.keras.graph.records import Layer
+from modelfix.formats.keras.graph.records import Layer, call_of
 from modelfix.formats.keras.graph.release import Release, parse_version
 from modelfix.formats.keras.importer.documents import Documents
 
@@ -39,8 +39,16 @@ def settle_release(model: KerasModel, documents: Documents, options: Options) ->
         _assume_backend(model)
     if not tensorflow and (documents.version or "").endswith("-tf"):
         _assume_tensorflow(model)
+    if not tensorflow and model.release.version == (2, 4, 0) and not _passes_softmax_a_mask(model):
+        # This matters only where a mask reaches a Softmax, so `lost-masks` notes the assumption.
+        model.release = replace(model.release, tensorflow=(2, 3))
     if model.release.major == 1:
         _settle_data_format(model, options.keras_data_format)
+
+
+def _passes_softmax_a_mask(model: KerasModel) -> bool:
+    nodes = (node for graph in model.graphs() for node in graph.nodes if node.op == "Softmax")
+    return any(call_of(node).kwargs.get("mask") is not None for node in nodes)
 
 
 def _names(layers: list[Layer]) -> tuple[str, ...]:
@@ -71,6 +79,7 @@ def _assume_tensorflow(model: KerasModel) -> None:
     layers = model.layers()
     is_older = model.release.version < (2, 3)
     has_masks = any(x.class_name == "Masking" or x.config.get("mask_zero") for x in layers)
+    wrapped = {each for x in layers if x.class_name == "Bidirectional" for each in x.inner.values()}
     affected = [
         layer
         for layer in layers
@@ -80,13 +89,14 @@ def _assume_tensorflow(model: KerasModel) -> None:
             and layer.class_name == "Bidirectional"
             and layer.inner["layer"].config.get("return_sequences")
         )
+        or (has_masks and layer.config.get("zero_output_for_mask") and layer not in wrapped)
     ]
     if affected:
         version = "1.15" if is_older else "2.2"
         model.release = replace(model.release, tensorflow=parse_version(version))
         choice = (
             f"the model ran on TensorFlow {version}. Others record the same Keras version, and "
-            "differ in bilinear upsampling (before 1.15) or in masks under Bidirectional (2.0, 2.1)"
+            "differ in bilinear upsampling (before 1.15) or in an RNN's masked steps (2.0, 2.1)"
         )
         flags = ("--keras-backend", f"tensorflow-{version}")
         model.assumptions.append(Assumption(choice, flags, _names(affected)))

@@ -6,6 +6,7 @@ from typing import Any
 from modelfix.core.findings import Finding, Rule, listed
 from modelfix.core.graph import Graph, Node, Value
 from modelfix.core.options import Options
+from modelfix.core.results import Assumption
 from modelfix.formats.keras.graph.editing import (
     Draft,
     insert_missing,
@@ -38,7 +39,17 @@ def pass_masks(model: KerasModel, options: Options) -> Iterator[Finding]:
     release = model.release
     if release.version >= (3, 16):
         return
-    differing = [node.name for graph in model.graphs() for node in Flow(graph, release).differing]
+    flows = [Flow(graph, release) for graph in model.graphs()]
+    differing = [node.name for flow in flows for node in flow.differing]
+    ignoring = tuple(dict.fromkeys(node.name for flow in flows for node in flow.ignoring))
+    if ignoring and release.version == (2, 4, 0) and "-" not in (options.keras_backend or ""):
+        choice = (
+            "the model ran on TensorFlow 2.3, whose Softmax ignores a mask. 2.4 records the same "
+            "Keras version, and reads it"
+        )
+        model.assumptions.append(
+            Assumption(choice, ("--keras-backend", "tensorflow-2.3"), ignoring)
+        )
     if not differing:
         return
     for graph in model.graphs():

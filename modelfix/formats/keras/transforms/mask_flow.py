@@ -49,7 +49,8 @@ class Flow:
 
     `needs` has the keywords that give each layer that reads masks its old ones. Those nodes that
     Keras 3 would give other masks, or would treat otherwise, are `differing`. The `crossed` are the
-    calls of nested models that a mask enters or leaves.
+    calls of nested models that a mask enters or leaves. The `ignoring` are the Softmax layers that
+    a mask reaches, and that did not read it.
     """
 
     def __init__(self, graph: Graph, release: Release, given: list[Mask] | None = None) -> None:
@@ -58,6 +59,7 @@ class Flow:
         self.needs: dict[Node, dict[str, object]] = {}
         self.differing: list[Node] = []
         self.crossed: list[Node] = []
+        self.ignoring: list[Node] = []
         for node in graph.nodes:
             if not node.is_variable:
                 for port, mask in enumerate(self._through(node)):
@@ -92,6 +94,7 @@ class Flow:
             if any(not mask.is_absent for mask in (*masks, *results)):
                 self.crossed.append(node)
                 self.differing += inner.differing
+                self.ignoring += inner.ignoring
             return results
         if kind == "TimeDistributed":
             return [self._time_distributed(draft, first)]
@@ -117,9 +120,7 @@ class Flow:
             self._reads(node, [first], mask=first.value)
             return []
         if kind == "Softmax":
-            self._reads(
-                node, [first], version < (3,), mask=first.value if version >= (2, 4) else None
-            )
+            self._softmax(node, first)
         if kind == "ReLU" and self._release.is_tf_keras and version < (2, 5):
             return [Mask(None, False)]
         if _ALWAYS_KEEP.fullmatch(kind) or (kind in _KEEP_SINCE_3 and version >= (3,)):
@@ -136,6 +137,12 @@ class Flow:
         if differs or not all(mask.is_implicit for mask in masks):
             self.differing.append(node)
 
+    def _softmax(self, node: Node, mask: Mask) -> None:
+        is_read = self._release.has_masked_softmax
+        self._reads(node, [mask], self._release.major < 3, mask=mask.value if is_read else None)
+        if mask.value and not is_read:
+            self.ignoring.append(node)
+
     def _runs_otherwise(self, draft: Draft) -> bool:
         layer, release = draft.old, self._release
         has_state = draft.kwargs.get("initial_state") or is_stateful(layer)
@@ -151,8 +158,8 @@ class Flow:
 
     def _time_distributed(self, draft: Draft, mask: Mask) -> Mask:
         inner, version = draft.old.inner["layer"], self._release.version
-        if version < (2, 4) and inner.op == "Softmax":
-            self._reads(draft.node, [mask], differs=True)
+        if inner.op == "Softmax" and not self._release.has_masked_softmax:
+            self._softmax(draft.node, mask)
         if version < (2, 2):
             # The inner layer got no mask, and the one that it made was dropped.
             self._reads(draft.node, [mask], is_recurrent(inner) or inner.is_model)

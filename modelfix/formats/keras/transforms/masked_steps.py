@@ -11,6 +11,7 @@ from modelfix.formats.keras.graph.editing import Draft, changed_copy, rewrite
 from modelfix.formats.keras.graph.model import KerasModel
 from modelfix.formats.keras.graph.records import Layer, call_of, layer_of, leaves
 from modelfix.formats.keras.graph.recurrence import (
+    ignores_zeroing,
     is_recurrent,
     is_stateful,
     output_count,
@@ -27,7 +28,8 @@ RULE = Rule(
 
 Under Bidirectional, a masked step repeated the last output in Keras 1 to 2.3 and in TensorFlow 2.0
 and 2.1, and now gives zeros. modelfix splits such a layer into its two directions. Up to Keras
-2.2.4, masked first steps gave the initial state, and now give zeros. modelfix puts it there.""",
+2.2.4, masked first steps gave the initial state, and now give zeros. modelfix puts it there.
+TensorFlow 2.0 and 2.1 ignored `zero_output_for_mask` where cuDNN could run, so it is cleared there.""",
 )
 
 _MERGES = {"concat": "Concatenate", "sum": "Add", "ave": "Average", "mul": "Multiply"}
@@ -65,6 +67,12 @@ def keep_masked_outputs(model: KerasModel, options: Options) -> Iterator[Finding
 
     names = rewrite(model, lambda node: needs_split(node) or distributes_pair(node), _split)
     names += rewrite(model, lambda n: shows_state(n) and not layer_of(n).legacy, _with_state)
+    for node in (node for graph in model.graphs() for node in graph.nodes):
+        layer = layer_of(node)
+        rnn = layer.inner["layer"] if node.op == "TimeDistributed" else layer
+        if rnn.config.get("zero_output_for_mask") and ignores_zeroing(rnn, release):
+            rnn.config["zero_output_for_mask"] = False
+            names.append(node.name)
     if names:
         yield RULE.fixed(f"kept what the masked steps of {listed(names)} gave", names)
 

@@ -111,6 +111,16 @@ def _subclasses(base: Any) -> list[Any]:
     return [each for child in base.__subclasses__() for each in (child, *_subclasses(child))]
 
 
+def _softmax_ignores_masks(original: Original) -> bool:
+    """It reads them from TensorFlow 2.4, which records the same Keras version as 2.3 does."""
+    if original.version != (2, 4, 0):
+        return original.version < (2, 4)
+    if original.stated_tensorflow:
+        return original.tensorflow == (2, 3)
+    entries = (each for each in layer_entries(original.config) if each["class_name"] == "Softmax")
+    return not any('"mask": [' in json.dumps(each.get("inbound_nodes")) for each in entries)
+
+
 def _stand_ins(original: Original, keras: Any, custom: Mapping[str, Any]) -> dict[str, Any]:
     """Return, by name, the classes and functions that Keras is given in place of its own."""
     library = Library(original, keras, custom)
@@ -160,7 +170,7 @@ def _stand_ins(original: Original, keras: Any, custom: Mapping[str, Any]) -> dic
             return super().call(inputs)
 
     own = {"Lambda": Lambda, "Merge": Merge}
-    own |= {"Softmax": Softmax} if original.version < (2, 4) else {}
+    own |= {"Softmax": Softmax} if _softmax_ignores_masks(original) else {}
     # Keras 2 stored a function of TensorFlow that served as an activation by its bare name.
     activations = {"relu6": tf.nn.relu6, "softmax_v2": tf.nn.softmax}
     activations["log_softmax_v2"] = tf.nn.log_softmax

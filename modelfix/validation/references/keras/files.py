@@ -54,7 +54,7 @@ class Original:
         written: str = facts.get("keras_version", "1.0.0")
         self.version = tuple(int(part) for part in re.findall(r"\d+", written)[:3])
         self.is_tf_keras = "tf" in written or (2, 4) <= self.version < (3,)
-        stated, _, self._stated_tensorflow = (stated_backend or "").partition("-")
+        stated, _, self.stated_tensorflow = (stated_backend or "").partition("-")
         self._backend = stated or facts.get("backend")
 
     def note(self, edit: str) -> None:
@@ -83,8 +83,8 @@ class Original:
     @property
     def tensorflow(self) -> tuple[int, ...]:
         """The TensorFlow release whose meanings apply. Standalone Keras 2.3 kept those of 1.12."""
-        if self._stated_tensorflow:
-            return tuple(map(int, self._stated_tensorflow.split(".")[:2]))
+        if self.stated_tensorflow:
+            return tuple(map(int, self.stated_tensorflow.split(".")[:2]))
         if self.version >= (2, 4):
             return (2, self.version[1]) if self.version < (3,) else (2, 16)
         return _TENSORFLOW_OF.get(self.version[:2], (1, 12)) if self.is_tf_keras else (1, 12)

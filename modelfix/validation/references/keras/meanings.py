@@ -35,6 +35,7 @@ def restore_meanings(original: Original, model: Any, keras: Any) -> None:
     for entry, layer in all_parts(original.config, model):
         if isinstance(layer, keras.layers.RNN):
             _trace_if_long(layer)
+            _forget_zeroing(original, layer)
         if original.version >= (3,):
             continue
         kind = entry["class_name"]
@@ -55,6 +56,14 @@ def restore_meanings(original: Original, model: Any, keras: Any) -> None:
             _end_mask(original, layer)
         elif isinstance(layer, keras.layers.RNN) and _masks_with_state(original, layer):
             _start_with_state(original, layer)
+
+
+def _forget_zeroing(original: Original, rnn: Any) -> None:
+    """In TensorFlow 2.0 and 2.1, a layer that cuDNN could run always repeated the last output."""
+    is_fast = getattr(rnn, "_could_use_gpu_kernel", False)
+    if is_fast and original.tensorflow in ((2, 0), (2, 1)) and rnn.zero_output_for_mask:
+        rnn.zero_output_for_mask = False
+        original.note("ignored zero_output_for_mask where cuDNN could run, as its release did")
 
 
 def _may_lose_mask(original: Original, layer: Any) -> bool:
@@ -119,16 +128,11 @@ def _resize_as_written(original: Original, layer: Any) -> None:
 
 
 def _mask_as_written(original: Original, layer: Any) -> None:
-    """Under Bidirectional, a masked step repeated the last output until tf.keras made it zeros.
-
-    In TensorFlow 2.0 and 2.1, a layer that cuDNN could run went on repeating it.
-    """
+    """Under Bidirectional, a masked step repeated the last output until tf.keras made it zeros."""
     if layer.forward_layer.time_major and original.tensorflow < (2, 3):
         raise ChildError(f"{layer.name}: with time_major, its release reversed the batch")
-    for rnn in (layer.forward_layer, layer.backward_layer):
-        is_early = not original.is_tf_keras or original.tensorflow < (1, 13)
-        is_fast = getattr(rnn, "_could_use_gpu_kernel", False)
-        if is_early or (is_fast and original.tensorflow in ((2, 0), (2, 1))):
+    if not original.is_tf_keras or original.tensorflow < (1, 13):
+        for rnn in (layer.forward_layer, layer.backward_layer):
             rnn.zero_output_for_mask = False
 
     def noting(call: Any, *args: Any, **kwargs: Any) -> Any:
