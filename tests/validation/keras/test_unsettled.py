@@ -3,10 +3,11 @@
 import h5py
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
 
 from tests.formats.keras.harness import answers, model_of, padded, saved
-from tests.support import assert_agree, repair, run_onnx
+from tests.support import assert_agree, repair, rules, run_onnx
 
 
 def as_release(path, version):
@@ -48,3 +49,30 @@ def test_zero_output_for_mask_where_cudnn_could_run(release, zeroes, in_one_proc
     report = repair(path, validate=True, keras_backend=f"tensorflow-{release}")
     assert report.verdict == "verified", report.findings
     assert_agree(run_onnx(report, x0=padded()), answers(model(zeroes), padded()))
+
+
+def test_a_masked_stack_of_keras_2_2_4_gave_its_first_cells_state(in_one_process):
+    def build(layers, x):
+        cells, x = [layers.SimpleRNNCell(2), layers.SimpleRNNCell(2)], layers.Masking()(x)
+        return layers.RNN(cells, return_sequences=True, name="stack")(x)
+
+    x = padded()
+    model = model_of(tf_keras, build, x)
+    first = tf_keras.layers.RNN(model.get_layer("stack").cell.cells[0], return_sequences=True)
+    is_kept = x.any(-1)
+    want = np.where(is_kept[..., None], answers(model, x)[0], first(x, mask=tf.constant(is_kept)))
+    path = as_release(saved(model, "model.h5"), "2.2.4")
+    report = repair(path, validate=True)
+    assert (report.verdict, "not-in-keras3" in rules(report)) == ("ran", True)
+    assert_agree(run_onnx(report, x0=x), [want])
+
+
+def test_keras_2_1_listed_the_last_cells_states_first(in_one_process):
+    def build(layers, x):
+        return layers.RNN([layers.GRUCell(2), layers.GRUCell(3)], return_state=True)(x)
+
+    model = model_of(tf_keras, build, padded())
+    y, first, last = answers(model, padded())
+    report = repair(as_release(saved(model, "model.h5"), "2.1.6"), validate=True)
+    assert report.verdict == "ran", report.findings
+    assert_agree(run_onnx(report, x0=padded()), [y, last, first])

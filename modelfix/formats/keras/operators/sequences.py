@@ -87,9 +87,9 @@ def over_time(
     if steps:
         before = starts[0] if masked_start == "state" else full(site.onnx, shapes[0], 0, x.dtype)
         y, *ends = _skipping(recurrence, x, starts, steps, before)
-        last = _last_step(y)
+        last = last_step(y)
         if zero_output_for_mask:
-            last = where(_last_step(_widened(steps, y)), last, 0)
+            last = where(last_step(_widened(steps, y)), last, 0)
             # Unrolled, Keras does not reverse the mask with which it zeroes the outputs.
             y = where(_widened(flip(steps, [0]) if unroll and go_backwards else steps, y), y, 0)
     else:
@@ -122,8 +122,8 @@ def _start(state: Tensor | OpenInput, shape: Shape, dtype: str) -> Tensor:
     return tensor
 
 
-def _last_step(x: Tensor) -> Tensor:
-    return x.narrow(0, x.shape[0] - 1, x.shape[0]).squeeze(0)
+def last_step(x: Tensor, axis: int = 0) -> Tensor:
+    return x.narrow(axis, x.shape[axis] - 1, x.shape[axis]).squeeze(axis)
 
 
 def _widened(by_step: Tensor, like: Tensor) -> Tensor:

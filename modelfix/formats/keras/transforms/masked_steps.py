@@ -29,7 +29,7 @@ RULE = Rule(
 Under Bidirectional, a masked step repeated the last output in Keras 1 to 2.3 and in TensorFlow 2.0
 and 2.1, and now gives zeros. modelfix splits such a layer into its two directions. Up to Keras
 2.2.4, masked first steps gave the initial state, and now give zeros. modelfix puts it there.
-TensorFlow 2.0 and 2.1 ignored `zero_output_for_mask` where cuDNN could run, so it is cleared there.""",
+TensorFlow 2.0 and 2.1 ignored `zero_output_for_mask` where cuDNN could run, so it is cleared.""",
 )
 
 _MERGES = {"concat": "Concatenate", "sum": "Add", "ave": "Average", "mul": "Multiply"}
@@ -50,6 +50,7 @@ def keep_masked_outputs(model: KerasModel, options: Options) -> Iterator[Finding
         has_state = call_of(node).kwargs.get("initial_state") or is_stateful(layer_of(node))
         return is_masked(node) and bool(has_state) and starts_with_state(layer_of(node), release)
 
+    _mark_old_stacks(model)
     # A stateful layer keeps its state to itself, so nothing can be built around it.
     for node in (node for graph in model.graphs() for node in graph.nodes):
         if is_stateful(layer := layer_of(node)):
@@ -75,6 +76,30 @@ def keep_masked_outputs(model: KerasModel, options: Options) -> Iterator[Finding
             names.append(node.name)
     if names:
         yield RULE.fixed(f"kept what the masked steps of {listed(names)} gave", names)
+
+
+def _mark_old_stacks(model: KerasModel) -> None:
+    """Note what a stack of cells did in Keras up to 2.2.4, and cannot do in Keras 3.
+
+    Up to 2.2.2 it listed the last cell's states first. A masked step gave the first listed state,
+    so in 2.2.3 and 2.2.4 that of the first cell.
+    """
+    release = model.release
+    has_masks = any(x.op == "Masking" or x.config.get("mask_zero") for x in model.layers())
+    nodes = [] if release.is_tf_keras else [n for graph in model.graphs() for n in graph.nodes]
+    for node in nodes:
+        for rnn in (each for each in layer_of(node).with_inner() if each.op == "RNN"):
+            if (stack := rnn.inner["cell"]).op != "StackedRNNCells":
+                continue
+            shows_states = rnn.config.get("return_state") or call_of(node).kwargs.get(
+                "initial_state"
+            )
+            if release.version < (2, 2, 3):
+                stack.legacy |= {"reverse_state_order": True} if shows_states else {}
+            elif (has_masks or call_of(node).kwargs.get("mask")) and starts_with_state(
+                rnn, release
+            ):
+                stack.legacy |= {"first_state_if_masked": True}
 
 
 def _split(draft: Draft) -> list[Value]:

@@ -39,6 +39,8 @@ def restore_meanings(original: Original, model: Any, keras: Any) -> None:
         if original.version >= (3,):
             continue
         kind = entry["class_name"]
+        if isinstance(layer, keras.layers.RNN) and len(getattr(layer.cell, "cells", ())) > 1:
+            _refuse_early_stack(original, layer)
         if CPU_NEEDS_CHANNELS_LAST.fullmatch(kind) and layer.data_format == "channels_first":
             _run_channels_last(original, layer)
         elif kind == "UpSampling2D" and layer.interpolation == "bilinear":
@@ -64,6 +66,25 @@ def _forget_zeroing(original: Original, rnn: Any) -> None:
     if is_fast and original.tensorflow in ((2, 0), (2, 1)) and rnn.zero_output_for_mask:
         rnn.zero_output_for_mask = False
         original.note("ignored zero_output_for_mask where cuDNN could run, as its release did")
+
+
+def _refuse_early_stack(original: Original, layer: Any) -> None:
+    """Up to Keras 2.2.2, a stack of cells listed its states in reverse.
+
+    A masked step gave the first state on that list up to 2.2.4.
+    """
+    is_reversed = original.version < (2, 2, 3) and not original.is_tf_keras
+
+    def checked(call: Any, inputs: Any, mask: Any = None, **kwargs: Any) -> Any:
+        is_started = kwargs.get("initial_state") is not None or len(tf.nest.flatten(inputs)) > 1
+        is_masked = tf.nest.flatten(mask)[0] is not None
+        if is_reversed and (is_started or layer.return_state):
+            raise ChildError(f"{layer.name}: its release listed the last cell's states first")
+        if is_masked and not is_reversed and _masks_with_state(original, layer):
+            raise ChildError(f"{layer.name}: its release gave the first cell's state where masked")
+        return call(inputs, mask=mask, **kwargs)
+
+    around_call(layer, checked)
 
 
 def _may_lose_mask(original: Original, layer: Any) -> bool:

@@ -38,14 +38,14 @@ class Written(NamedTuple):
     options: dict
 
 
-def write_with_old_keras(release, folder):
+def write_with_old_keras(release, folder, *names):
     Path(folder, release).mkdir(exist_ok=True)
     command = [os.environ[PYTHONS[release]], "-c", _WRITE, release, Path(folder, release)]
-    subprocess.run(command, cwd=Path(__file__).parents[4], check=True)
+    subprocess.run([*command, *names], cwd=Path(__file__).parents[4], check=True)
 
 
-def read(folder, name):
-    each = all_cases()[name]
+def read(folder, name, each=None):
+    each = each or all_cases()[name]
     with np.load(Path(folder, f"{name}.npz")) as stored:
         answers = [stored[key] for key in stored if key != "trainable"]
         trainable = int(stored["trainable"])

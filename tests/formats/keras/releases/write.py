@@ -1,4 +1,7 @@
-"""Have an old Keras write its cases. The arguments are the release, a folder, and any names."""
+"""Have an old Keras write its cases. The arguments are the release, a folder, and any names.
+
+The name `random` stands for the random models.
+"""
 
 import os
 import sys
@@ -14,6 +17,11 @@ def main(release, folder, *names):
         keras.backend.set_image_dim_ordering("tf")  # The user's keras.json may say otherwise.
     from tests.formats.keras.releases.cases import all_cases, write
 
+    if names == ("random",):
+        from tests.formats.keras.releases.random_models import write_all
+
+        write_all(keras, release, folder)
+        return
     for each in all_cases().values():
         if each.release == release and (each.name in names or not names):
             if not release.endswith("theano"):

@@ -34,14 +34,14 @@ def loaded(report):
         return keras.models.load_model(file_of(report, ".keras"))
 
 
-def assert_export_agrees(report, written):
+def assert_export_agrees(report, written, share=SHARE):
     assert not report.exit_code, [finding.message for finding in report.findings if finding.blocks]
     export = session(file_of(report, ".onnx"))
     names = [each.name for each in export.get_inputs()]
     feeds = dict(zip(names, written.inputs, strict=False))
     for state in export.get_inputs()[len(feeds) :]:
         feeds[state.name] = np.zeros((len(written.inputs[0]), *state.shape[1:]), "float32")
-    assert_agree(export.run(None, feeds)[: len(written.answers)], written.answers, SHARE)
+    assert_agree(export.run(None, feeds)[: len(written.answers)], written.answers, share)
 
 
 def assert_trains(model, inputs):

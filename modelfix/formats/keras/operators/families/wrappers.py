@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
-from modelfix.export.functions import concat, flip
+from modelfix.export.functions import concat, flip, where
 from modelfix.export.tensor import Tensor, Unsupported
 from modelfix.formats.keras.graph.recurrence import state_count
 from modelfix.formats.keras.operators.registry import Masked, lowers
-from modelfix.formats.keras.operators.sequences import over_time, sequence_and_states
+from modelfix.formats.keras.operators.sequences import last_step, over_time, sequence_and_states
 from modelfix.formats.keras.operators.site import Site
 
 
@@ -74,22 +74,37 @@ def rnn(site: Site, sequences: Any, initial_state: Any = None, **keywords: Any) 
     return site.inner("cell", sequences, initial_state, **keywords)
 
 
-@lowers("StackedRNNCells", passes_to=over_time, ignores=("reverse_state_order",))
+@lowers("StackedRNNCells", passes_to=over_time)
 def stacked_cells(
-    site: Site, sequences: Any, initial_state: Any = None, **keywords: Any
+    site: Site,
+    sequences: Any,
+    initial_state: Any = None,
+    *,
+    reverse_state_order: bool = False,
+    first_state_if_masked: bool = False,
+    **keywords: Any,
 ) -> list[Masked]:
     x, starts, mask = sequence_and_states(sequences, initial_state, keywords.get("mask"))
-    kept, states = keywords.get("kept_state") or [], list[Masked]()
-    for key, cell in site.layer.inner.items():
-        own = slice(len(states), len(states) + state_count(cell))
+    cells, kept = site.layer.inner, keywords.get("kept_state") or []
+    time = 0 if keywords.get("time_major") else 1
+    places, count = {}, 0
+    for key in reversed(cells) if reverse_state_order else cells:
+        places[key] = slice(count, count := count + state_count(cells[key]))
+    outputs, ends = [], {}
+    for key, own in ((key, places[key]) for key in cells):
         changes = {"mask": mask, "return_state": True, "kept_state": kept[own]}
-        if is_inner := int(key) + 1 < len(site.layer.inner):
+        if is_inner := int(key) + 1 < len(cells):
             changes |= {"return_sequences": True, "zero_output_for_mask": False}
-        y, *ends = site.inner(key, x, starts[own], **keywords | changes)
-        x = y.tensor
-        if is_inner and keywords.get("go_backwards"):
-            x = flip(x, [0 if keywords.get("time_major") else 1])
-        states += ends[: state_count(cell)]
+        y, *ends[key] = site.inner(key, x, starts[own], **keywords | changes)
+        outputs.append(y.tensor)
+        x = flip(y.tensor, [time]) if is_inner and keywords.get("go_backwards") else y.tensor
+    if mask and first_state_if_masked and len(cells) > 1:
+        steps = flip(mask, [1]) if keywords.get("go_backwards") else mask
+        pair = steps.cast("bool").unsqueeze(-1), outputs[0]
+        if not keywords.get("return_sequences"):
+            pair = last_step(pair[0], 1), last_step(pair[1], 1)
+        x = where(pair[0], x, pair[1])
+    states = [state for key in places for state in ends[key][: state_count(cells[key])]]
     return [
         Masked(x),
         *(states if keywords.get("return_state") else ()),
