@@ -39,6 +39,7 @@ def test_the_softmax_of_tensorflow_2_3_ignores_a_mask(flag, verdict, in_one_proc
     assert_agree(run_onnx(report, x0=x), [np.exp(x) / np.exp(x).sum(-1, keepdims=True)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("release", "zeroes"), [("2.1", False), ("2.2", True)])
 def test_zero_output_for_mask_where_cudnn_could_run(release, zeroes, in_one_process):
     def model(zeroes):

@@ -20,8 +20,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("least_opset", [DEFAULT_OPSET, *ends], indirect=True)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Move the tests that ask what was reached behind the last case."""
+    """Keep the cases in one process, and move the tests that ask what was reached behind them."""
+    for item in (each for each in items if each.path.parent == HERE):
+        item.add_marker(pytest.mark.xdist_group("tensorflow-operators"))
     asking = [item for item in items if "reached" in item.fixturenames]
     for item in asking:
         last = max(place for place, each in enumerate(items) if each.path.parent == HERE)
@@ -58,6 +61,4 @@ def reached(request):
     """The operators that the cases have lowered, on inputs that were no constants."""
     if LEFT_OUT or {*HERE.glob("test_*.py")} - {item.path for item in request.session.items}:
         pytest.skip("it needs every case in this folder to run")
-    if hasattr(request.config, "workerinput"):
-        pytest.skip("it needs every case in this folder to run in one process, without -n")
     return REACHED

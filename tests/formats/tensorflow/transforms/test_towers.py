@@ -105,8 +105,17 @@ def assert_one_replica():
     assert not [f for f in modelfix.check(FIXED_META).models[0].findings if f.fixed]
 
 
-@pytest.mark.parametrize("control_flow", [nullcontext, old_control_flow])
-@pytest.mark.parametrize(("replicas", "may_be_partial"), [(2, False), (2, True), (3, False)])
+@pytest.mark.parametrize(
+    ("control_flow", "replicas", "may_be_partial"),
+    [
+        (nullcontext, 2, True),
+        (old_control_flow, 3, False),
+        pytest.param(nullcontext, 2, False, marks=pytest.mark.slow),
+        pytest.param(nullcontext, 3, False, marks=pytest.mark.slow),
+        pytest.param(old_control_flow, 2, False, marks=pytest.mark.slow),
+        pytest.param(old_control_flow, 2, True, marks=pytest.mark.slow),
+    ],
+)
 def test_one_replica_trains_on_as_all_did(control_flow, replicas, may_be_partial):
     with control_flow(), mirrored(replicas) as strategy:
         train(strategy, dealt(strategy, replicas, may_be_partial))
