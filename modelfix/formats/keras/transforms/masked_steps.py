@@ -68,12 +68,7 @@ def keep_masked_outputs(model: KerasModel, options: Options) -> Iterator[Finding
 
     names = rewrite(model, lambda node: needs_split(node) or distributes_pair(node), _split)
     names += rewrite(model, lambda n: shows_state(n) and not layer_of(n).legacy, _with_state)
-    for node in (node for graph in model.graphs() for node in graph.nodes):
-        layer = layer_of(node)
-        rnn = layer.inner["layer"] if node.op == "TimeDistributed" else layer
-        if rnn.config.get("zero_output_for_mask") and ignores_zeroing(rnn, release):
-            rnn.config["zero_output_for_mask"] = False
-            names.append(node.name)
+    names += _clear_ignored_zeroing(model)
     if names:
         yield RULE.fixed(f"kept what the masked steps of {listed(names)} gave", names)
 
@@ -88,18 +83,26 @@ def _mark_old_stacks(model: KerasModel) -> None:
     has_masks = any(x.op == "Masking" or x.config.get("mask_zero") for x in model.layers())
     nodes = [] if release.is_tf_keras else [n for graph in model.graphs() for n in graph.nodes]
     for node in nodes:
-        for rnn in (each for each in layer_of(node).with_inner() if each.op == "RNN"):
-            if (stack := rnn.inner["cell"]).op != "StackedRNNCells":
+        given = call_of(node).kwargs
+        for rnn in layer_of(node).with_inner():
+            stack = rnn.inner.get("cell")
+            if not stack or stack.op != "StackedRNNCells":
                 continue
-            shows_states = rnn.config.get("return_state") or call_of(node).kwargs.get(
-                "initial_state"
-            )
             if release.version < (2, 2, 3):
-                stack.legacy |= {"reverse_state_order": True} if shows_states else {}
-            elif (has_masks or call_of(node).kwargs.get("mask")) and starts_with_state(
-                rnn, release
-            ):
-                stack.legacy |= {"first_state_if_masked": True}
+                if rnn.config.get("return_state") or given.get("initial_state"):
+                    stack.legacy["reverse_state_order"] = True
+            elif (has_masks or given.get("mask")) and starts_with_state(rnn, release):
+                stack.legacy["first_state_if_masked"] = True
+
+
+def _clear_ignored_zeroing(model: KerasModel) -> Iterator[str]:
+    """Clear `zero_output_for_mask` where its release ignored it, and yield those nodes' names."""
+    for node in (node for graph in model.graphs() for node in graph.nodes):
+        layer = layer_of(node)
+        rnn = layer.inner["layer"] if node.op == "TimeDistributed" else layer
+        if rnn.config.get("zero_output_for_mask") and ignores_zeroing(rnn, model.release):
+            rnn.config["zero_output_for_mask"] = False
+            yield node.name
 
 
 def _split(draft: Draft) -> list[Value]:
