@@ -257,12 +257,8 @@ def with_slots():
     return META, {"outputs": ["y"]}
 
 
-def start_a_weight_anew(model):
-    named(model.graph, "bias").weight = next(w for w in model.weights if w.key == "bias/Momentum")
-
-
-@case(f"{TRANSFORMS}.missing_slots.add_slots", after(start_a_weight_anew))
-def a_weight_starts_anew_with_the_optimizers_slots():
+@case(f"{TRANSFORMS}.missing_slots.add_slots", after(swap_two_weights))
+def adding_the_optimizers_slots_mixes_weights_up():
     return with_slots()
 
 

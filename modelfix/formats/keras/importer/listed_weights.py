@@ -168,12 +168,9 @@ def _bind(layer: Layer, arrays: list[KerasWeight], major: int, file: str) -> Ite
         rule = MISSING_WEIGHTS if len(arrays) < len(places) else WRONG_WEIGHT_SHAPE
         yield rule.unfixed(message, [_name(layer)])
         return
-    order, best = places, (-1, False)
-    for each in _orders(layer, major):
-        if (agreement := _agreement(each, arrays)) > best:
-            order, best = each, agreement
-        if best == (len(arrays), True):
-            break
+    order = places
+    if _agreement(order, arrays) != (len(arrays), True):
+        order = max(_orders(layer, major), key=lambda each: _agreement(each, arrays))
     by_layer: dict[Layer, dict[str, KerasWeight]] = {}
     for place, array in zip(order, arrays, strict=True):
         by_layer.setdefault(place.layer, {})[place.role] = array

@@ -28,16 +28,21 @@ def note_input_shapes(model: KerasModel) -> bool:
 
     The shapes after such a layer are known only once it is replaced.
     """
-    nodes = [node for graph in model.graphs() for node in graph.nodes if node.op in CLASSES]
-    nodes = [node for node in nodes if INPUT_SHAPE not in layer_of(node).config]
-    if not nodes:
+    waiting = []
+    for node in (node for graph in model.graphs() for node in graph.nodes):
+        layer, outer_axes = layer_of(node), 1
+        while layer.op == "TimeDistributed":
+            layer, outer_axes = layer.inner["layer"], outer_axes + 1
+        if layer.op in CLASSES and INPUT_SHAPE not in layer.config:
+            waiting.append((layer, node.inputs[0], outer_axes))
+    if not waiting:
         return False
     from modelfix.formats.keras.operators.shapes import shapes_of
 
     known, is_noted = shapes_of(model), False
-    for node in nodes:
-        given, layer = known.get(node.inputs[0]), layer_of(node)
-        if shape := given.shape[1:] if given and None not in given.shape[1:] else _implied(layer):
+    for layer, x, outer_axes in waiting:
+        given = known[x].shape[outer_axes:] if x in known else ()
+        if shape := given if given and None not in given else _implied(layer):
             layer.config[INPUT_SHAPE], is_noted = shape, True
     return is_noted
 

@@ -268,7 +268,7 @@ def test_the_users_class_comes_before_the_built_in_one(k):
     ("layer", "old", "new", "rule", "cause"),
     [
         ("Sampling", "", "", "unsupported-attribute", "draws random numbers"),
-        ("Pooling", "class Pooling", "class Other", "unknown-code", "the class Pooling"),
+        ("Pooling", "Pooling", "Other", "unknown-code", "the class Pooling"),
         (
             "Pooling",
             'name="query", shape=shape[-1:]',
