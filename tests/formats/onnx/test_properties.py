@@ -154,6 +154,17 @@ def test_each_break_is_undone(damage, layers, opset, data):
     check(layers, opset, {damage}, data.draw, validate=False)
 
 
+def test_an_int32_argument_that_a_function_reads_as_int64():
+    padding = next(forms for forms in LAYERS if "Pad" in forms[7])
+    proto = valid_model([padding], 13)
+    want = outputs(write(proto, "valid.onnx"), t0=X)
+    retype(proto, ["pads"], "int32")
+    move_into_a_function(proto, lambda _: proto.graph.node[0])
+    report = repair(write(proto, "broken.onnx"), validate=True)
+    assert report.verdict == "verified", report.findings
+    assert_agree(outputs(report.files[-1], t0=X), want)
+
+
 @pytest.mark.slow
 @examples(600)
 @given(**MODELS, breaks=st.sets(st.sampled_from(BREAKS), min_size=1), data=st.data())

@@ -13,7 +13,11 @@ from modelfix.formats.onnx.graph.records import graph_record, node_record, tenso
 from modelfix.formats.onnx.importer import OnnxModel
 from modelfix.formats.onnx.importer.editing import Editor
 from modelfix.formats.onnx.transforms.types.inference import Types, tensor_type
-from modelfix.formats.onnx.transforms.types.promotion import is_made_by_repair, wanted_types
+from modelfix.formats.onnx.transforms.types.promotion import (
+    is_made_by_repair,
+    wanted_by_function,
+    wanted_types,
+)
 
 SINGLE, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
 
@@ -32,6 +36,7 @@ class Caster:
         self.needs_opset: dict[str, int] = {}
         self._model, self._narrows = model, narrows
         self._types, self._editor = Types(model), Editor(model)
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.shell.functions}
         # The values whose type may differ from what the file's author had in mind.
         self._promoted: set[Value] = set()
         # For each output of a narrowed node, the cast that gives it in float64.
@@ -59,6 +64,9 @@ class Caster:
         wanted, needed = wanted_types(node, given, opset)
         if node.op in ("Loop", "Scan") and node.subgraphs:
             wanted = self._as_the_body_declares(node, wanted)
+        proto = node_record(node).proto
+        if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
+            wanted = wanted_by_function(function, wanted, opset)
         if needed > opset:
             self.needs_opset[node.name] = needed
         pairs = [
