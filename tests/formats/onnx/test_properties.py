@@ -154,15 +154,26 @@ def test_each_break_is_undone(damage, layers, opset, data):
     check(layers, opset, {damage}, data.draw, validate=False)
 
 
-def test_an_int32_argument_that_a_function_reads_as_int64():
-    padding = next(forms for forms in LAYERS if "Pad" in forms[7])
-    proto = valid_model([padding], 13)
+@pytest.mark.parametrize(
+    ("op", "name", "dtype"), [("Pad", "pads", "int32"), ("Mul", "gain", "int64")]
+)
+def test_an_argument_of_a_function_is_cast_for_its_reader(op, name, dtype):
+    proto = valid_model([next(forms for forms in LAYERS if f"= {op}" in forms[7])], 13)
     want = outputs(write(proto, "valid.onnx"), t0=X)
-    retype(proto, ["pads"], "int32")
+    retype(proto, [name], dtype)
     move_into_a_function(proto, lambda _: proto.graph.node[0])
     report = repair(write(proto, "broken.onnx"), validate=True)
     assert report.verdict == "verified", report.findings
     assert_agree(outputs(report.files[-1], t0=X), want)
+
+
+def test_a_function_without_a_float64_kernel_keeps_its_output_type():
+    proto = valid_model([next(forms for forms in LAYERS if "Upsample" in forms[7])], 7)
+    (want,) = outputs(write(proto, "valid.onnx"), t0=X)
+    widen(proto, None)
+    move_into_a_function(proto, lambda _: proto.graph.node[0])
+    report = repair(write(proto, "broken.onnx"))
+    assert_agree(outputs(report.files[-1], t0=X.astype("float64")), [want.astype("float64")])
 
 
 @pytest.mark.slow

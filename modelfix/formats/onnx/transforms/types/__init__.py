@@ -1,7 +1,7 @@
 """Cast the inputs of mixed types, and compute in float32 what has no float64 kernel.
 
-`inference` follows the types through a graph, `promotion` chooses the type for each input, and
-`casting` puts the casts in.
+`inference` follows the types through a graph, `promotion` chooses the type for each input,
+`functions` for each argument of a local function, and `casting` puts the casts in.
 """
 
 from __future__ import annotations

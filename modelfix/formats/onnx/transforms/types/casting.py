@@ -12,12 +12,9 @@ from modelfix.formats.onnx.graph.constants import constant_of
 from modelfix.formats.onnx.graph.records import graph_record, node_record, tensor_name, values_of
 from modelfix.formats.onnx.importer import OnnxModel
 from modelfix.formats.onnx.importer.editing import Editor
+from modelfix.formats.onnx.transforms.types.functions import wanted_by_function
 from modelfix.formats.onnx.transforms.types.inference import Types, tensor_type
-from modelfix.formats.onnx.transforms.types.promotion import (
-    is_made_by_repair,
-    wanted_by_function,
-    wanted_types,
-)
+from modelfix.formats.onnx.transforms.types.promotion import is_made_by_repair, wanted_types
 
 SINGLE, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
 
@@ -66,7 +63,7 @@ class Caster:
             wanted = self._as_the_body_declares(node, wanted)
         proto = node_record(node).proto
         if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
-            wanted = wanted_by_function(function, wanted, opset)
+            wanted = wanted_by_function(function, node, self._types, opset)
         if needed > opset:
             self.needs_opset[node.name] = needed
         pairs = [

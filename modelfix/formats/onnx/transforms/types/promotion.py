@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import FunctionProto, TensorProto, defs, helper
+from onnx import TensorProto, defs, helper
 
 from modelfix.core.graph import Node, Value
-from modelfix.core.onnx_protos import all_nodes
 from modelfix.formats.onnx.graph.constants import constant_of
 from modelfix.formats.onnx.graph.records import node_record
 from modelfix.formats.onnx.graph.versions import SAFE_OPSET
@@ -54,24 +53,6 @@ def wanted_types(node: Node, codes: Sequence[int], opset: int) -> tuple[list[int
     return wanted, needed
 
 
-def wanted_by_function(function: FunctionProto, codes: Sequence[int], opset: int) -> list[int]:
-    """Return the types for a call's arguments. An integer that only serves as int64 becomes one.
-
-    Other calls may give the function other types, so its body is left as it is.
-    """
-    opset = next((each.version for each in function.opset_import if not each.domain), opset)
-    takes: defaultdict[str, set[int]] = defaultdict(set)
-    for node in all_nodes(function.node):
-        is_known = not node.domain and defs.has(node.op_type, opset)
-        for slot, name in enumerate(node.input):
-            takes[name] |= _allowed(node.op_type, slot, opset) if is_known else {0}
-    wanted = list(codes)
-    for slot, (name, code) in enumerate(zip(function.input, codes, strict=False)):
-        if code in _INTEGERS and takes[name] == {TensorProto.INT64}:
-            wanted[slot] = TensorProto.INT64
-    return wanted
-
-
 def is_made_by_repair(value: Value) -> bool:
     """Return whether a value is a constant that a repair wrote, such as a former attribute."""
     node = value.node
@@ -94,7 +75,7 @@ def _groups(op: str, inputs: int, opset: int) -> list[list[int]]:
 @cache
 def _allowed(op: str, slot: int, opset: int) -> frozenset[int]:
     formals = defs.get_schema(op, opset).inputs
-    names = formals[min(slot, len(formals) - 1)].types if formals else ()
+    names = formals[min(slot, len(formals) - 1)].types
     return frozenset(CODES[name] for name in names if name in CODES)
 
 
