@@ -7,6 +7,7 @@ import json
 import math
 import os
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -199,8 +200,12 @@ def _without_objects(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(str) if array.dtype == object else array
 
 
+# numpy parses each array's header with `ast`, which in Python 3.11 two threads cannot use at once.
+_LOADING = threading.Lock()
+
+
 def _load(path: Path) -> list[Arrays]:
-    with np.load(path) as stored:
+    with _LOADING, np.load(path) as stored:
         arrays = iter(stored.values())
         counts, layouts = next(arrays), json.loads(next(arrays).item())
         whole = map(packed, arrays, layouts)
