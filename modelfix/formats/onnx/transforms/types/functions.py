@@ -6,7 +6,7 @@ from onnx import FunctionProto, NodeProto
 
 from modelfix.core.graph import Node, Value
 from modelfix.core.onnx_protos import subgraphs
-from modelfix.formats.onnx.graph.records import ABSENT
+from modelfix.formats.onnx.graph.records import ABSENT, node_record
 from modelfix.formats.onnx.importer.wiring import operator
 from modelfix.formats.onnx.transforms.types.inference import Types, tensor_type
 from modelfix.formats.onnx.transforms.types.promotion import wanted_types
@@ -25,7 +25,7 @@ def wanted_by_function(function: FunctionProto, call: Node, types: Types, opset:
     values = dict(zip(function.input, call.inputs, strict=False))
     wishes: defaultdict[str, set[int]] = defaultdict(set)
     for proto in function.node:
-        node = operator(NodeProto.FromString(proto.SerializeToString()))
+        node = operator(_bound(proto, function, node_record(call).proto))
         node.inputs = [values.get(name, ABSENT) for name in proto.input]
         given = [*map(types.code, node.inputs)]
         wanted, _ = wanted_types(node, given, opset)
@@ -43,3 +43,17 @@ def wanted_by_function(function: FunctionProto, call: Node, types: Types, opset:
         if len(wishes[name]) == 1:
             (codes[slot],) = wishes[name]
     return codes
+
+
+def _bound(proto: NodeProto, function: FunctionProto, call: NodeProto) -> NodeProto:
+    """Return a copy of a function's node, with the attributes that it takes from this call."""
+    given = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
+    copy = NodeProto()
+    copy.CopyFrom(proto)
+    copy.ClearField("attribute")
+    for own in proto.attribute:
+        value = given.get(own.ref_attr_name) if own.ref_attr_name else own
+        if value is not None and not value.ref_attr_name:
+            copy.attribute.append(value)
+            copy.attribute[-1].name = own.name
+    return copy
